@@ -1,0 +1,74 @@
+"""Longwatch keeps long-running Claude agents cheap, exact and safe."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+# Names load on first use, because importing the SDK takes longer than most commands do.
+_HOMES = {
+    "agent.agent": ["Agent"],
+    "agent.degraded": ["Degraded"],
+    "agent.outcome": ["Outcome", "ToolCalled", "ToolReturned"],
+    "agent.session": ["PinnedFact", "Session"],
+    "context.media": ["image", "pdf"],
+    "context.settings": ["Context"],
+    "engine.catalog": ["MovingAliasWarning"],
+    "engine.effects": ["Discarded"],
+    "errors": [
+        "ConfigError",
+        "InputError",
+        "LongwatchError",
+        "StoreDamaged",
+        "StoreError",
+        "UnknownSession",
+        "WriterReplaced",
+    ],
+    "journal.events": ["Failure"],
+    "journal.store": ["Store"],
+    "model.prices": ["Prices"],
+    "model.retry": ["Retry"],
+    "model.stream": ["TextDelta", "ThinkingDelta"],
+    "model.table": ["Model"],
+    "tools.errors": ["ToolError"],
+    "tools.tool": ["Call", "Tool", "tool"],
+}
+__all__ = sorted(name for names in _HOMES.values() for name in names)
+
+if TYPE_CHECKING:
+    from longwatch.agent.agent import Agent as Agent
+    from longwatch.agent.degraded import Degraded as Degraded
+    from longwatch.agent.outcome import Outcome as Outcome
+    from longwatch.agent.outcome import ToolCalled as ToolCalled
+    from longwatch.agent.outcome import ToolReturned as ToolReturned
+    from longwatch.agent.session import PinnedFact as PinnedFact
+    from longwatch.agent.session import Session as Session
+    from longwatch.context.media import image as image
+    from longwatch.context.media import pdf as pdf
+    from longwatch.context.settings import Context as Context
+    from longwatch.engine.catalog import MovingAliasWarning as MovingAliasWarning
+    from longwatch.engine.effects import Discarded as Discarded
+    from longwatch.errors import ConfigError as ConfigError
+    from longwatch.errors import InputError as InputError
+    from longwatch.errors import LongwatchError as LongwatchError
+    from longwatch.errors import StoreDamaged as StoreDamaged
+    from longwatch.errors import StoreError as StoreError
+    from longwatch.errors import UnknownSession as UnknownSession
+    from longwatch.errors import WriterReplaced as WriterReplaced
+    from longwatch.journal.events import Failure as Failure
+    from longwatch.journal.store import Store as Store
+    from longwatch.model.prices import Prices as Prices
+    from longwatch.model.retry import Retry as Retry
+    from longwatch.model.stream import TextDelta as TextDelta
+    from longwatch.model.stream import ThinkingDelta as ThinkingDelta
+    from longwatch.model.table import Model as Model
+    from longwatch.tools.errors import ToolError as ToolError
+    from longwatch.tools.tool import Call as Call
+    from longwatch.tools.tool import Tool as Tool
+    from longwatch.tools.tool import tool as tool
+else:
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"longwatch.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'longwatch' has no attribute {name!r}")

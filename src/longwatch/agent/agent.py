@@ -1,0 +1,203 @@
+"""An agent: a model, a prompt and tools, with the store that its sessions live in."""
+
+import asyncio
+import os
+import uuid
+import weakref
+from collections.abc import Sequence
+from typing import Any, Self
+
+import anthropic
+import msgspec
+
+from longwatch.agent import builtin
+from longwatch.agent.calls import Builtin, Toolbox
+from longwatch.agent.degraded import Degraded
+from longwatch.agent.output import Output
+from longwatch.agent.session import Session, ToolChoice
+from longwatch.agent.turn import Definition
+from longwatch.clock import Clock, SystemClock
+from longwatch.context import recall
+from longwatch.context.settings import Context
+from longwatch.context.window import text_block
+from longwatch.engine.catalog import Catalog
+from longwatch.engine.setup import Budget, Setup
+from longwatch.errors import ConfigError
+from longwatch.journal.events import Block, Configured
+from longwatch.journal.store import Store, check_session_id
+from longwatch.model.options import check_forced_choice, check_options, is_forced, read_tool_choice
+from longwatch.model.retry import Retry
+from longwatch.model.table import Model, Spec
+from longwatch.model.transport import Client, is_async, platform_of
+from longwatch.text import clean, map_strings
+from longwatch.tools.tool import Tool, as_tool
+
+
+class Agent:
+    """See docs/agent.md for every argument."""
+
+    def __init__(
+        self,
+        model: str | Model,
+        *,
+        system: str | Sequence[Block] = "",
+        tools: Sequence[object] = (),
+        client: Client = None,
+        store: str | os.PathLike[str] | Store | None = None,
+        fallback: Sequence[str | Model] = (),
+        degraded: str | Degraded | None = None,
+        output: Any = None,
+        deps: Any = None,
+        context: Context | None = None,
+        retry: Retry | None = None,
+        max_steps: int = 1_000,
+        max_session_tokens: int | None = None,
+        max_session_usd: float | None = None,
+        max_tokens: int | None = None,
+        tool_choice: ToolChoice = None,
+        thinking: dict[str, Any] | None = None,
+        effort: str | None = None,
+        options: dict[str, Any] | None = None,
+        betas: Sequence[str] = (),
+        prompt_version: str | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        for name, limit in (
+            ("max_steps", max_steps or 0),
+            ("max_tokens", max_tokens),
+            ("max_session_tokens", max_session_tokens),
+            ("max_session_usd", max_session_usd),
+        ):
+            if limit is not None and not limit > 0:
+                raise ConfigError(f"{name} must be above zero, not {limit!r}.")
+        context = context or Context()
+        self.clock = clock or SystemClock()
+        self.deps = deps
+        self._client = client or anthropic.Anthropic()
+        self._own_async_clients: weakref.WeakKeyDictionary[object, Client] | None = None
+        if client is None:
+            self._own_async_clients = weakref.WeakKeyDictionary()
+
+        names = [model, *([fallback] if isinstance(fallback, str | Model) else fallback)]
+        models = [name if isinstance(name, Model) else Model(name) for name in names]
+        catalog = Catalog(models, platform_of(self._client))
+        spec = catalog.known(catalog.main)
+        toolbox, definitions = _toolbox(tools, context)
+        self._tool_names = [block["name"] for block in definitions if "name" in block]
+
+        typed = Output(output) if output is not None else None
+        prompt = [text_block(system)] if isinstance(system, str) else list(system)
+        prompt = [block for block in prompt if block.get("text", "").strip()]
+        request = _options(options or {}, thinking, effort, context, spec, catalog.main)
+        if typed and spec and spec.structured_output and (format := typed.format()):
+            request["output_config"] = request.get("output_config", {}) | {"format": format}
+        elif typed:
+            prompt.append(text_block(typed.instruction()))
+
+        all_tools = [*definitions, recall.DEFINITION]
+        config = _stored(Configured(prompt, all_tools, request, list(betas), prompt_version))
+        first = config if definitions else msgspec.structs.replace(config, tools=[])
+        budget = Budget(max_session_tokens, max_session_usd)
+        setup = Setup(catalog, context, retry or Retry(), config, first, max_tokens, budget)
+        stock = Degraded(degraded) if isinstance(degraded, str) else degraded
+        self.definition = Definition(setup, toolbox, max_steps, typed, stock)
+        self._tool_choice: ToolChoice = None
+        self._tool_choice = self.tool_choice(tool_choice)
+        self._owns_store = not isinstance(store, Store)
+        self.store = store if isinstance(store, Store) else Store(store)
+
+    def session(self, session_id: str | None = None, *, deps: Any = None) -> Session:
+        """Open or continue a session. `deps` replaces the agent's for this one."""
+        session_id = uuid.uuid4().hex if session_id is None else check_session_id(session_id)
+        return Session(self, session_id, self.deps if deps is None else deps)
+
+    def tool_choice(self, choice: ToolChoice) -> dict[str, Any] | None:
+        read = read_tool_choice(choice or self._tool_choice, self._tool_names)
+        setup = self.definition.setup
+        if is_forced(read):
+            check_forced_choice(
+                setup.catalog.main, setup.catalog.known(setup.catalog.main) or Spec(), setup.config.options
+            )
+        return read
+
+    @property
+    def is_async(self) -> bool:
+        """Whether the client allows only `asend`, `astream` and `aresume`."""
+        return is_async(self._client)
+
+    def client_for(self, asynchronous: bool) -> Client:
+        if not asynchronous and self.is_async:
+            raise ConfigError("This agent has an async client. Use asend, astream and aresume, or give it a sync one.")
+        if asynchronous and self._own_async_clients is not None:
+            # Its connections belong to one event loop.
+            loop = asyncio.get_running_loop()
+            if loop not in self._own_async_clients:
+                self._own_async_clients[loop] = anthropic.AsyncAnthropic()
+            return self._own_async_clients[loop]
+        return self._client
+
+    def close(self) -> None:
+        if self._owns_store:
+            self.store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def _toolbox(given: Sequence[object], context: Context) -> tuple[Toolbox, list[Block]]:
+    """A dict is a server tool. Definitions are sorted, so that their order in code cannot break the cache."""
+    tools: dict[str, Tool] = {}
+    builtins: dict[str, Builtin] = {"recall": builtin.run_recall}
+    definitions = []
+    if context.notes:
+        builtins["note"] = builtin.run_note
+        definitions.append(builtin.NOTE)
+    taken = set(builtins)
+    for item in given:
+        if isinstance(item, dict):
+            if item.get("type", "custom") == "custom":
+                raise ConfigError(f"The tool {item.get('name')!r} has no code to run. Use lw.Tool(..., run=...).")
+            definition = item
+        else:
+            tool = as_tool(item)
+            tools[tool.name] = tool
+            definition = tool.to_block()
+        if (name := definition.get("name")) in taken:
+            owner = "one of Longwatch's own tools" if name in builtins else "another tool"
+            raise ConfigError(f"The name {name!r} belongs to {owner}. Rename it.")
+        taken.update([name] if name else [])
+        definitions.append(definition)
+    return Toolbox(tools, builtins, context), sorted(definitions, key=lambda block: block.get("name", ""))
+
+
+def _options(
+    given: dict[str, Any],
+    thinking: dict[str, Any] | None,
+    effort: str | None,
+    context: Context,
+    spec: Spec | None,
+    model: str,
+) -> dict[str, Any]:
+    check_options(given)
+    options = dict(given)
+    if thinking:
+        options["thinking"] = thinking
+    if effort:
+        options["output_config"] = options.get("output_config", {}) | {"effort": effort}
+    if context.compact_at_tokens and spec and not spec.compaction:
+        raise ConfigError(f"{model} has no server compaction here. Remove compact_at_tokens; folds need none.")
+    if edits := context.server_edits():
+        options["context_management"] = {"edits": edits}
+    return options
+
+
+def _stored(config: Configured) -> Configured:
+    """The configuration as the journal will give it back, so that the two can be compared."""
+    try:
+        plain = map_strings(msgspec.to_builtins(config), clean)
+        return msgspec.json.decode(msgspec.json.encode(plain), type=Configured)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"The system prompt, tools and options must be JSON data: {error}.") from error

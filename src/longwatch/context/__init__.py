@@ -1,0 +1,1 @@
+"""What the model sees. Nothing here touches the network, a disk or a clock."""

@@ -1,0 +1,111 @@
+"""Bring the next request within its model's limits, by the gentlest means that will do."""
+
+from longwatch.context import folds
+from longwatch.context.folds import NoRoom, Plan, Stale
+from longwatch.context.request import Measure, measure, render
+from longwatch.context.settings import Limits
+from longwatch.engine.effects import Flow
+from longwatch.engine.fold import fold
+from longwatch.engine.log import Log
+from longwatch.engine.setup import Setup, Stopped
+from longwatch.engine.shape import choose_ttl, shape_request
+from longwatch.journal.events import Counted, Folded, MediaDropped, Told, Unpinned
+from longwatch.model.faults import CALL_ERRORS, classify
+from longwatch.model.prices import USUAL_RATIOS
+from longwatch.model.table import Spec
+from longwatch.model.transport import COUNT_TOKENS, Http
+
+_ROUNDS = 6
+_UNCOUNTED_MARGIN = 1.1
+
+
+def state_facts(log: Log, limits: Limits) -> None:
+    """Tell the model what has changed since it last saw the facts."""
+    state = log.state
+    if leaving := state.facts.excess(limits.facts_chars):
+        log.add(Unpinned(leaving, "full"))
+    if state.facts.unsaid and not state.paused:
+        log.add(Told("facts", state.facts.changes()))
+
+
+def fit(log: Log, setup: Setup, spec: Spec, limits: Limits) -> Flow[Stale]:
+    """Returns what the next fold would take, since the request marks that place in the cache."""
+    state, context = log.state, setup.context
+    yield from _configure(log, setup, spec, limits)
+    if state.window.starts_with_summary and not spec.compaction and not context.compact_at_tokens:
+        # This model cannot read the server's block, so its text moves into a carry-over.
+        yield from fold(log, setup, spec, Plan("model", 1, folds.room_for(state, context, limits.budget), True), False)
+
+    for attempt in range(_ROUNDS):
+        if seqs := folds.media_to_drop(state, limits):
+            log.add(MediaDropped(seqs, "The request had too many bytes, images or pages."))
+        stale = folds.find_stale(state, context)
+        size = yield from _size(log, setup, spec, limits)
+        budget = _budget(log, limits, size)
+        if size.tokens <= budget:
+            now = log.clock.now()
+            ttl, cold = choose_ttl(state, setup, spec, now), state.cache.is_cold(spec.id, now)
+            prices = spec.prices or USUAL_RATIOS
+            plan = folds.worth_folding(state, stale, context, limits, size.tokens, prices, ttl, cold)
+            if attempt or not plan:
+                return stale
+        else:
+            try:
+                # The estimate fell short if there is a second round, so aim lower each time.
+                plan = folds.make_room(state, stale, context, budget, squeeze=0.75**attempt)
+            except NoRoom as error:
+                raise Stopped("context_overflow", str(error)) from None
+        yield from fold(log, setup, spec, plan, summarise=not attempt)
+    raise Stopped("context_overflow", f"The request does not fit {spec.id} even with all earlier steps folded.")
+
+
+def _budget(log: Log, limits: Limits, size: Measure) -> float:
+    used = log.state.window.size
+    if used.media > limits.max_media:
+        message = f"The message has {used.media} images or PDF pages, and this model takes {limits.max_media}."
+        raise Stopped("context_overflow", message)
+    budget = limits.budget if size.exact or size.bound <= limits.budget else limits.budget / _UNCOUNTED_MARGIN
+    # Bytes that dropping media did not remove are text, which only a fold can take.
+    return min(budget, size.tokens * limits.max_bytes / used.bytes) if used.bytes > limits.max_bytes else budget
+
+
+def _configure(log: Log, setup: Setup, spec: Spec, limits: Limits) -> Flow[None]:
+    """Adopt a new prompt or new tools. The cache and bound thinking are lost anyway, so old steps go now too."""
+    state = log.state
+    if state.prefix and state.prefix.config is setup.config_for(state):
+        return
+    if state.prefix and state.steps and not state.prefix.same_as(setup.config_for(state)):
+        stale, before = folds.find_stale(state, setup.context), state.folds
+        if stale.cut and stale.tokens and setup.context.fold == "priced":
+            plan = Plan("deploy", stale.cut, folds.room_for(state, setup.context, limits.budget), required=False)
+            yield from fold(log, setup, spec, plan)
+        if state.folds == before:
+            tokens = measure(state, spec.id).tokens
+            log.add(Folded("deploy", "none", 0, (0, 0), [], tokens, tokens))
+    config = setup.config_for(state)
+    if state.prefix and state.prefix.config == config:
+        state.prefix.config = config  # equal, so from now on the identity check above is enough
+    else:
+        log.add(config)
+
+
+def _size(log: Log, setup: Setup, spec: Spec, limits: Limits) -> Flow[Measure]:
+    state = log.state
+    size = measure(state, spec.id)
+    wanted = size.bound > limits.budget or setup.context.count == "always"
+    if size.exact or not wanted or spec.id in setup.catalog.cannot_count or state.window.size.bytes > limits.max_bytes:
+        return size
+    shape = shape_request(state, setup, spec, limits.max_tokens, Stale(), log.clock.now())
+    request = render(state, shape, counting=True)
+    http = Http(COUNT_TOKENS, request.body, request.betas, silence_seconds=30)
+    log.commit()
+    try:
+        yield http
+    except CALL_ERRORS as error:  # counting is a help, and an overflow is recovered from without it
+        if classify(error, log.clock.now()).reason in ("not_found", "permission"):
+            setup.catalog.cannot_count.add(spec.id)
+        return size
+    counted = http.result if isinstance(http.result, dict) else {}
+    if tokens := counted.get("input_tokens") or counted.get("inputTokens"):  # the second is Bedrock's
+        log.add(Counted(spec.id, tokens))
+    return measure(state, spec.id)

@@ -1,0 +1,97 @@
+"""A session's state, kept in step with its journal."""
+
+import contextlib
+import zlib
+from collections.abc import Iterator
+
+import msgspec
+
+from longwatch.clock import Clock
+from longwatch.context.state import State
+from longwatch.engine.effects import Flow, Sleep
+from longwatch.journal.events import Event, Folded, Record
+from longwatch.journal.store import Lease, Mail, Store
+
+_CHECKPOINT_FORMAT = 1  # raise it when State changes; older checkpoints are then ignored and rebuilt
+
+
+class Log:
+    """Events take effect as they are added, and become durable together at `commit`.
+
+    A flow commits before it waits for anything, so all that it decides between two waits is atomic.
+    """
+
+    def __init__(self, store: Store, session_id: str, clock: Clock) -> None:
+        self.store, self.session_id, self.clock = store, session_id, clock
+        self.state = State()
+        self.life = ""
+        self._lease: Lease | None = None
+        self._new: list[Record] = []
+        self._taken: list[int] = []
+
+    def catch_up(self) -> Iterator[Record]:
+        """Apply what other writers have added, yielding each record once it has taken effect."""
+        life, last_seq = self.store.head(self.session_id)
+        if life != self.life:
+            self.life, self.state = life, State()
+        for record in self.store.records(self.session_id, self.state.seq, last_seq):
+            self.state.apply(record)
+            yield record
+
+    def refresh(self) -> State:
+        """Catch up by the shortest way."""
+        life, _ = self.store.head(self.session_id)
+        if life != self.life or not self.state.seq:
+            self.life, self.state = life, self._checkpoint(life) or State()
+        for _ in self.catch_up():
+            pass
+        return self.state
+
+    def _checkpoint(self, life: str) -> State | None:
+        try:
+            data = zlib.decompress(self.store.checkpoint(self.session_id) or b"")
+            version, made_in, state = msgspec.msgpack.decode(data, type=tuple[int, str, msgspec.Raw])
+            return (
+                msgspec.msgpack.decode(state, type=State) if (version, made_in) == (_CHECKPOINT_FORMAT, life) else None
+            )
+        except (zlib.error, ValueError, TypeError):
+            return None
+
+    def acquire(self) -> Flow[None]:
+        wait = 0.002
+        while not self.try_acquire():
+            yield Sleep(wait := min(wait * 2, 0.05), real=True)
+
+    def try_acquire(self) -> bool:
+        self._lease = self.store.try_lease(self.session_id, self.clock.now())
+        return self._lease is not None
+
+    def release(self) -> None:
+        if self._new:  # the state has run ahead of the journal, so it must be read again
+            self.life, self.state, self._new, self._taken = "", State(), [], []
+        if self._lease:
+            self._lease.release()
+            self._lease = None
+
+    def add(self, event: Event) -> None:
+        record = Record(self.state.seq + 1, self.clock.now(), event)
+        self._new.append(record)
+        self.state.apply(record)
+
+    def take(self, mail: Mail) -> None:
+        self._taken.append(mail.id)
+        self.add(mail.event)
+
+    def mail(self) -> list[Mail]:
+        return [mail for mail in self.store.mail(self.session_id) if mail.id not in self._taken]
+
+    def commit(self) -> None:
+        if not self._new:
+            return
+        assert self._lease
+        checkpoint = None
+        if any(isinstance(record.event, Folded) for record in self._new):
+            with contextlib.suppress(OverflowError):  # msgpack has no room for a huge integer in a schema
+                checkpoint = zlib.compress(msgspec.msgpack.encode((_CHECKPOINT_FORMAT, self.life, self.state)), 1)
+        self.store.append(self._lease, self._new, self.state.status, self._taken, checkpoint)
+        self._new, self._taken = [], []

@@ -1,0 +1,33 @@
+"""Events to stored bytes and back."""
+
+import functools
+import operator
+import zlib
+
+import msgspec
+
+from longwatch.journal.events import Event, all_kinds
+
+# Smaller payloads stay plain JSON: packing them would cost more time on each step than it saves space.
+_PACK_ABOVE_BYTES = 4096
+
+_decoder: "msgspec.json.Decoder[Event]" = msgspec.json.Decoder(functools.reduce(operator.or_, all_kinds()))
+
+
+def kind_of(event: Event | type[Event]) -> str:
+    return str(event.__struct_config__.tag)
+
+
+def encode(event: Event) -> tuple[bytes, int]:
+    """The stored bytes and their checksum."""
+    data = msgspec.json.encode(event)
+    if len(data) > _PACK_ABOVE_BYTES:
+        data = zlib.compress(data, 1)
+    return data, zlib.crc32(data)
+
+
+def decode(data: bytes, checksum: int) -> Event:
+    """Raises ValueError, with the cause, for anything but an intact event."""
+    if not isinstance(data, bytes) or zlib.crc32(data) != checksum:
+        raise ValueError("its checksum does not match")
+    return _decoder.decode(data if data.startswith(b"{") else zlib.decompress(data))

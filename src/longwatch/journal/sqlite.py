@@ -1,0 +1,122 @@
+"""What is particular to SQLite: the file, its connection, transactions and writer locks."""
+
+import hashlib
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from longwatch.errors import StoreDamaged, StoreError
+from longwatch.journal.migrations import MIGRATIONS
+
+_BUSY_SECONDS = 60
+_APPLICATION_ID = 0x4C4E4757  # "LNGW"
+
+
+class Sqlite:
+    def __init__(self, path: Path, create: bool) -> None:
+        self.name = str(path)
+        self._path = path.resolve()  # so that every spelling of the path finds the same locks
+        self._locks = self._path.with_name(self._path.name + "-locks")
+        self._mutex = threading.RLock()
+        self._connection: sqlite3.Connection | None = None
+        self._pid = os.getpid()
+        if not create and not self._path.exists():
+            raise StoreError(f"There is no store at {path}.")
+        try:
+            self._create_files()
+            # Switching a new file to WAL does not wait for a busy database as other statements do.
+            with filelock.FileLock(self._locks / "setup"):
+                self._migrate()
+        except OSError as error:
+            raise StoreError(f"Cannot open the store {path}: {error}") from error
+
+    def _create_files(self) -> None:
+        folder = self._path.parent
+        if folder.name == ".longwatch" and not folder.exists():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (folder / ".gitignore").write_text("*\n")
+        folder.mkdir(parents=True, exist_ok=True)
+        # Closing any descriptor of an open database would release SQLite's locks on it, so touch only a new one.
+        if not self._path.exists():
+            self._path.touch(mode=0o600)
+        self._locks.mkdir(mode=0o700, exist_ok=True)
+
+    def _migrate(self) -> None:
+        [(version,)] = self.run("PRAGMA user_version")
+        if self.run("PRAGMA application_id") != [(_APPLICATION_ID,)] and self.run("SELECT 1 FROM sqlite_master"):
+            raise StoreError(f"{self.name} is another program's database. Give Longwatch a file of its own.")
+        if version > len(MIGRATIONS):
+            raise StoreError(
+                f"The store {self.name} has format {version}, and this Longwatch reads up to {len(MIGRATIONS)}. "
+                "Upgrade Longwatch."
+            )
+        self.run("PRAGMA journal_mode = WAL")
+        for number, statements in enumerate(MIGRATIONS[version:], start=version + 1):
+            with self.transaction():
+                for statement in statements:
+                    self.run(statement)
+                self.run(f"PRAGMA user_version = {number}")
+                self.run(f"PRAGMA application_id = {_APPLICATION_ID}")
+
+    def _connect(self) -> sqlite3.Connection:
+        # A connection must not cross a fork, as when a web server loads the agent before starting its workers.
+        if self._connection is None or self._pid != os.getpid():
+            connection = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA secure_delete = ON")
+            self._connection, self._pid = connection, os.getpid()
+        return self._connection
+
+    def run(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
+        with self._mutex:
+            try:
+                return self._connect().execute(sql, values).fetchall()
+            except sqlite3.Error as error:
+                if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+                    raise StoreDamaged(f"The store {self.name} is damaged: {error}.") from error
+                raise StoreError(f"The store {self.name} failed: {error}.") from error
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing, and alone among writers. An inner one joins the outer."""
+        with self._mutex:
+            if self._connection and self._connection.in_transaction:
+                yield
+                return
+            self.run("BEGIN IMMEDIATE")
+            try:
+                yield
+                self.run("COMMIT")
+            except BaseException:
+                self._connect().rollback()
+                raise
+
+    def try_lock(self, name: str) -> Callable[[], None] | None:
+        """Take a lock that the operating system frees when this process dies. Returns its release."""
+        lock = filelock.FileLock(self._locks / hashlib.sha256(name.encode()).hexdigest()[:32], thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            return None
+        return lock.release
+
+    def verify(self) -> None:
+        [(verdict,), *_] = self.run("PRAGMA integrity_check(1)")
+        if verdict != "ok":
+            raise StoreDamaged(f"The store {self.name} is damaged: {verdict}")
+
+    def purge(self) -> None:
+        """Remove the copies of deleted rows that the write-ahead log still holds."""
+        self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        with self._mutex:
+            if self._connection:
+                self._connection.close()
+                self._connection = None

@@ -1,0 +1,195 @@
+"""Sessions and their events.
+
+Only the holder of a session's `Lease` appends to it. The lease is a lock that dies with its process, plus a
+fence number checked in each transaction, so a writer that has been replaced cannot write even if it wakes.
+"""
+
+import os
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from longwatch.errors import ConfigError, InputError, StoreDamaged, StoreError, UnknownSession, WriterReplaced
+from longwatch.journal import codec
+from longwatch.journal.events import Event, Record
+from longwatch.journal.sqlite import Sqlite
+
+DEFAULT_LOCATION = ".longwatch/journal.db"
+_PAGE_ROWS = 64
+
+
+class SessionRow(NamedTuple):
+    id: str
+    created_at: float
+    updated_at: float
+    events: int
+    status: str
+
+
+class Mail(NamedTuple):
+    id: int
+    event: Event
+
+
+@dataclass(frozen=True)
+class Lease:
+    session: str
+    life: str
+    fence: int
+    release: Callable[[], None]
+
+
+def check_session_id(session_id: str) -> str:
+    if not isinstance(session_id, str) or not 0 < len(session_id) <= 500 or not session_id.isprintable():
+        raise InputError(f"A session id is 1 to 500 printable characters, not {session_id!r:.80}.")
+    return session_id
+
+
+class Store:
+    """A journal of sessions. `location` defaults to `LONGWATCH_STORE`, else `.longwatch/journal.db`."""
+
+    def __init__(self, location: str | os.PathLike[str] | None = None, create: bool = True) -> None:
+        location = os.fspath(location or os.environ.get("LONGWATCH_STORE") or DEFAULT_LOCATION)
+        if "://" in location or location == ":memory:":
+            raise ConfigError("A store is the path of a SQLite file. URLs and :memory: are not supported.")
+        self.db = Sqlite(Path(location).expanduser(), create)
+
+    def close(self) -> None:
+        self.db.close()
+
+    def sessions(self) -> Iterator[SessionRow]:
+        """Most recently used first."""
+        sql = "SELECT id, created_at, updated_at, last_seq, status FROM sessions ORDER BY updated_at DESC, id"
+        return map(SessionRow._make, self.db.run(sql))
+
+    def head(self, session: str) -> tuple[str, int]:
+        """The session's life and last event; ("", 0) if it does not exist."""
+        rows = self.db.run("SELECT life, last_seq FROM sessions WHERE id = ?", (session,))
+        return rows[0] if rows else ("", 0)
+
+    def records(self, session: str, after: int = 0, through: int | None = None) -> Iterator[Record]:
+        """Events in order, verified, and read a page at a time."""
+        through = self.head(session)[1] if through is None else through
+        for start in range(after, through, _PAGE_ROWS):
+            yield from self._page(session, start, min(start + _PAGE_ROWS, through))
+
+    def records_backwards(self, session: str) -> Iterator[Record]:
+        for end in range(self.head(session)[1], 0, -_PAGE_ROWS):
+            yield from reversed(self._page(session, max(0, end - _PAGE_ROWS), end))
+
+    def _page(self, session: str, after: int, through: int) -> list[Record]:
+        sql = "SELECT seq, at, data, checksum FROM events WHERE session = ? AND seq > ? AND seq <= ? ORDER BY seq"
+        try:
+            rows = {row[0]: row for row in self.db.run(sql, (session, after, through))}
+        except StoreDamaged as error:
+            raise StoreDamaged(f"{error} Unreadable: session {session!r}, events {after + 1} to {through}.") from error
+        page = []
+        for seq in range(after + 1, through + 1):
+            if seq not in rows:
+                raise self._damage(session, f"event {seq}", "it is missing")
+            _, at, data, checksum = rows[seq]
+            page.append(Record(seq, at, self._decode(session, f"event {seq}", data, checksum)))
+        return page
+
+    def _decode(self, session: str, place: str, data: bytes, checksum: int) -> Event:
+        try:
+            return codec.decode(data, checksum)
+        except ValueError as error:
+            raise self._damage(session, place, str(error)) from error
+
+    def _damage(self, session: str, place: str, cause: str) -> StoreDamaged:
+        return StoreDamaged(f"The store {self.db.name} is damaged at session {session!r}, {place}: {cause}.")
+
+    def export(self, session: str) -> Iterator[bytes]:
+        """One JSON object for each event, then for each input that is still queued."""
+        self._require(session)
+        for seq, at, event in self.records(session):
+            yield msgspec.json.encode({"seq": seq, "at": at, **msgspec.to_builtins(event)})
+        for mail in self.mail(session):
+            yield msgspec.json.encode({"queued": True, **msgspec.to_builtins(mail.event)})
+
+    def erase(self, session: str) -> None:
+        """Delete a session and overwrite its bytes in the file."""
+        self._require(session)
+        release = self.db.try_lock(session)
+        if release is None:
+            raise StoreError(f"Session {session!r} is running. Erase it when its turn has ended.")
+        try:
+            with self.db.transaction():
+                for table in ("events", "mail", "checkpoints"):
+                    self.db.run(f"DELETE FROM {table} WHERE session = ?", (session,))
+                self.db.run("DELETE FROM sessions WHERE id = ?", (session,))
+            self.db.purge()
+        finally:
+            release()
+
+    def check(self) -> int:
+        """Verify the file and every event. Returns how many there are."""
+        count = sum(1 for row in self.sessions() for _ in self.records(row.id))
+        self.db.verify()
+        return count
+
+    def _require(self, session: str) -> None:
+        if not self.head(session)[0]:
+            raise UnknownSession(f"The store {self.db.name} has no session {session!r}.")
+
+    def _create(self, session: str, now: float) -> None:
+        self.db.run(
+            "INSERT INTO sessions (id, life, created_at, updated_at) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
+            (session, uuid.uuid4().hex, now, now),
+        )
+
+    def post(self, session: str, event: Event, now: float) -> None:
+        """Durably leave an event for the session's writer. Needs no lease."""
+        data, checksum = codec.encode(event)
+        with self.db.transaction():
+            self._create(session, now)
+            self.db.run("INSERT INTO mail (session, checksum, data) VALUES (?, ?, ?)", (session, checksum, data))
+
+    def mail(self, session: str) -> list[Mail]:
+        rows = self.db.run("SELECT id, data, checksum FROM mail WHERE session = ? ORDER BY id", (session,))
+        return [Mail(id, self._decode(session, f"queued input {id}", data, checksum)) for id, data, checksum in rows]
+
+    def try_lease(self, session: str, now: float) -> Lease | None:
+        release = self.db.try_lock(session)
+        if release is None:
+            return None
+        try:
+            with self.db.transaction():
+                self._create(session, now)
+                sql = "UPDATE sessions SET fence = fence + 1 WHERE id = ? RETURNING life, fence"
+                [(life, fence)] = self.db.run(sql, (session,))
+        except BaseException:
+            release()
+            raise
+        return Lease(session, life, fence, release)
+
+    def append(
+        self, lease: Lease, records: Sequence[Record], status: str, taken: Sequence[int], checkpoint: bytes | None
+    ) -> None:
+        """Commit events, together with the removal of the mail that they came from."""
+        rows = [(lease.session, seq, at, codec.kind_of(event), *codec.encode(event)) for seq, at, event in records]
+        with self.db.transaction():
+            if not self.db.run(
+                "UPDATE sessions SET last_seq = ?, updated_at = ?, status = ? "
+                "WHERE id = ? AND life = ? AND fence = ? RETURNING 1",
+                (records[-1].seq, records[-1].at, status, lease.session, lease.life, lease.fence),
+            ):
+                raise WriterReplaced(f"Another writer has taken session {lease.session!r}; nothing more was written.")
+            for row in rows:
+                self.db.run("INSERT INTO events (session, seq, at, kind, data, checksum) VALUES (?,?,?,?,?,?)", row)
+            for id in taken:
+                self.db.run("DELETE FROM mail WHERE id = ?", (id,))
+            if checkpoint:
+                self.db.run(
+                    "INSERT INTO checkpoints VALUES (?, ?) ON CONFLICT (session) DO UPDATE SET data = excluded.data",
+                    (lease.session, checkpoint),
+                )
+
+    def checkpoint(self, session: str) -> bytes | None:
+        rows = self.db.run("SELECT data FROM checkpoints WHERE session = ?", (session,))
+        return rows[0][0] if rows else None

@@ -1,0 +1,102 @@
+"""One HTTP attempt through the user's SDK client."""
+
+import json
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import anthropic
+import httpx2
+import msgspec
+
+from longwatch.model.faults import BrokenReply
+from longwatch.model.stream import Accumulator, TextDelta, ThinkingDelta
+
+Client = Any
+"""Any of the SDK's clients. They share no public base class."""
+
+MESSAGES = "/v1/messages"
+COUNT_TOKENS = "/v1/messages/count_tokens"
+
+
+@dataclass
+class Http:
+    """A request to make. The driver leaves the response in `result`, or raises."""
+
+    path: str
+    body: bytes | None = None
+    betas: list[str] = field(default_factory=list)
+    stream: Accumulator | None = None
+    silence_seconds: float | None = None
+    shows_deltas: bool = False
+    result: Any = None
+
+
+@dataclass(frozen=True)
+class Platform:
+    endpoint: str = ""
+    max_request_bytes: int = 128_000_000
+    compaction: bool = True
+    models_api: bool = True
+
+
+def platform_of(client: Client) -> Platform:
+    endpoint = str(client.base_url.copy_with(userinfo=b""))
+    if isinstance(client, anthropic.AnthropicBedrock | anthropic.AsyncAnthropicBedrock):
+        return Platform(endpoint, 20_000_000, compaction=False, models_api=False)
+    if isinstance(client, anthropic.AnthropicVertex | anthropic.AsyncAnthropicVertex):
+        return Platform(endpoint, 30_000_000, models_api=False)
+    return Platform(endpoint)
+
+
+def is_async(client: Client) -> bool:
+    return hasattr(client, "__aenter__")
+
+
+def _start(client: Client, http: Http, stream_type: type) -> Any:
+    options: dict[str, Any] = {"max_retries": 0}
+    if http.betas:
+        options["headers"] = {"anthropic-beta": ",".join(http.betas)}
+    if http.silence_seconds:
+        own = httpx2.Timeout(client.timeout)
+        read = min(own.read or http.silence_seconds, http.silence_seconds)
+        options["timeout"] = httpx2.Timeout(connect=own.connect, read=read, write=own.write, pool=own.pool)
+    if http.body is None:
+        return client.get(http.path, cast_to=object, options=options)
+    # Ready bytes skip the SDK's walk over the whole history. Cloud clients and middleware need to see the body.
+    if type(client) in (anthropic.Anthropic, anthropic.AsyncAnthropic) and not client.middleware:
+        arguments: dict[str, Any] = {"content": http.body}
+    else:
+        arguments = {"body": msgspec.json.decode(http.body)}
+    if http.stream:
+        arguments |= {"stream": True, "stream_cls": stream_type}
+    return client.post(http.path + ("?beta=true" if http.betas else ""), cast_to=object, options=options, **arguments)
+
+
+_UNREADABLE = (json.JSONDecodeError, UnicodeDecodeError)
+
+
+def perform(client: Client, http: Http) -> Iterator[TextDelta | ThinkingDelta]:
+    try:
+        http.result = _start(client, http, anthropic.Stream[object])
+        if http.stream:
+            with http.result as events:
+                for event in events:
+                    if (delta := http.stream.add(event)) and http.shows_deltas:
+                        yield delta
+            http.result = http.stream.finish()
+    except _UNREADABLE as error:
+        raise BrokenReply("The response is not JSON.") from error
+
+
+async def aperform(client: Client, http: Http) -> AsyncIterator[TextDelta | ThinkingDelta]:
+    try:
+        http.result = await _start(client, http, anthropic.AsyncStream[object])
+        if http.stream:
+            async with http.result as events:
+                async for event in events:
+                    if (delta := http.stream.add(event)) and http.shows_deltas:
+                        yield delta
+            http.result = http.stream.finish()
+    except _UNREADABLE as error:
+        raise BrokenReply("The response is not JSON.") from error

@@ -1,0 +1,67 @@
+"""Text that is safe to store and send, and that cannot pass for the runtime's own."""
+
+import re
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+_OUR_TAG = re.compile(r"<(?=[\s/]*longwatch\s*:)", re.IGNORECASE)
+
+# Decimals are read and written as bare numbers, so that 247.80 keeps its last digit.
+_exact_decoder = msgspec.json.Decoder(float_hook=Decimal)
+_exact_encoder = msgspec.json.Encoder(decimal_format="number")
+
+
+def clean(text: str) -> str:
+    """Replace NUL and lone surrogates, which encoders, PostgreSQL or the API would refuse on every later request."""
+    if not text.isascii():
+        text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text.replace("\0", "\ufffd")
+
+
+def inert(text: str) -> str:
+    """Clean outside text and disarm anything in it that looks like a `<longwatch:…>` tag."""
+    return _OUR_TAG.sub("&lt;", clean(text))
+
+
+def tagged(name: str, body: str) -> str:
+    return f"<longwatch:{name}>\n{body}\n</longwatch:{name}>"
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """A copy of JSON-like data with `change` applied to every string, keys included."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, dict):
+        return {map_strings(key, change): map_strings(item, change) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_strings(item, change) for item in value]
+    return value
+
+
+def leaves(value: Any) -> Iterator[str]:
+    """Every value in JSON-like data, as text."""
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from leaves(item)
+    elif value is not None:
+        yield str(value)
+
+
+def to_json(value: Any) -> str:
+    return _exact_encoder.encode(value).decode()
+
+
+def from_json(text: str) -> Any:
+    return _exact_decoder.decode(text)
+
+
+def shorten(text: str, limit_chars: int) -> str:
+    return text if len(text) <= limit_chars else text[: limit_chars - 1] + "…"
+
+
+def timestamp(at: float) -> str:
+    return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%MZ")

@@ -1,0 +1,1 @@
+"""What the model may do: tools, their arguments and their results."""

@@ -1,0 +1,94 @@
+"""A tool's input schema, and the check of arguments against it."""
+
+import inspect
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import pydantic
+
+from longwatch.errors import ConfigError
+from longwatch.text import shorten
+from longwatch.tools.errors import ToolError
+
+Arguments = dict[str, Any]
+Validator = Callable[[Arguments], Arguments]
+
+
+def from_function(function: Callable[..., Any], hidden: type) -> tuple[str, dict[str, Any], Validator, list[str]]:
+    """Description, schema, validator, and the parameters of type `hidden`, which the model does not see."""
+    from anthropic import beta_tool
+
+    try:
+        hints = typing.get_type_hints(function, include_extras=True)
+    except NameError as error:
+        raise ConfigError(f"The type hints of {function.__name__} cannot be resolved: {error}.") from error
+    parameters = inspect.signature(function).parameters.values()
+    if any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters):
+        raise ConfigError(f"{function.__name__} has positional-only parameters, but the model passes them by name.")
+    injected = [p.name for p in parameters if hidden in (hints.get(p.name), *typing.get_args(hints.get(p.name)))]
+    shown = [
+        p.replace(kind=p.kind if p.kind is p.VAR_KEYWORD else p.KEYWORD_ONLY, annotation=hints.get(p.name, Any))
+        for p in parameters
+        if p.name not in injected
+    ]
+
+    # The SDK derives the schema from this stand-in, and validating a call to it runs nothing.
+    def stand_in(**arguments: Any) -> Any:
+        return arguments
+
+    stand_in.__name__, stand_in.__doc__ = function.__name__, function.__doc__
+    stand_in.__annotations__ = {p.name: p.annotation for p in shown}
+    stand_in.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
+    try:
+        described = beta_tool(stand_in)
+    except pydantic.PydanticUserError as error:
+        raise ConfigError(f"A parameter of {function.__name__} has no JSON form: {error.message}") from error
+    checked = pydantic.validate_call(config={"allow_inf_nan": False})(stand_in)
+
+    def validate(arguments: Arguments) -> Arguments:
+        try:
+            return typing.cast(Arguments, checked(**arguments))
+        except pydantic.ValidationError as error:
+            raise ToolError(f"Invalid arguments: {problems(error)}", "validation") from None
+
+    return described.description, _without_titles(described.input_schema), validate, injected
+
+
+def problems(error: pydantic.ValidationError) -> str:
+    found = (f"{'.'.join(map(str, item['loc'])) or 'value'}: {item['msg']}" for item in error.errors()[:10])
+    return "; ".join(found)
+
+
+def _without_titles(schema: Any) -> Any:
+    """Titles repeat the names, at a cost on every request."""
+    if isinstance(schema, list):
+        return list(map(_without_titles, schema))
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        name: value if name in ("default", "enum", "const", "examples") and "type" in schema else _without_titles(value)
+        for name, value in schema.items()
+        if not (name == "title" and isinstance(value, str))
+    }
+
+
+def from_schema(name: str, schema: dict[str, Any]) -> Validator:
+    import jsonschema  # slow to import
+    import referencing
+
+    if not isinstance(schema, dict) or schema.get("type") != "object":
+        raise ConfigError(f'The input_schema of {name} must be a JSON Schema with "type": "object".')
+    kind = jsonschema.validators.validator_for(schema)
+    try:
+        kind.check_schema(schema)
+    except jsonschema.SchemaError as error:
+        raise ConfigError(f"The input_schema of {name} is invalid at {error.json_path}: {error.message}") from error
+    validator = kind(schema, registry=referencing.Registry())  # an empty registry fetches no remote $ref
+
+    def validate(arguments: Arguments) -> Arguments:
+        if found := [f"{e.json_path}: {shorten(e.message, 200)}" for e in validator.iter_errors(arguments)][:10]:
+            raise ToolError(f"Invalid arguments: {'; '.join(found)}", "validation")
+        return arguments
+
+    return validate
