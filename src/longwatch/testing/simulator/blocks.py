@@ -60,7 +60,7 @@ class Block:
             if part.get("type") in ("document", "search_result")
         ]
         self.references = [
-            part.get("tool_name") or part.get("name")
+            str(part.get("tool_name") or part.get("name"))
             for part in (*parts, self.data.get("tool"))
             if isinstance(part, dict) and part.get("type") == "tool_reference"
         ]

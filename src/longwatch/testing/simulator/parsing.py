@@ -71,10 +71,9 @@ def _read_content(content: object, role: str, tokenizer: Tokenizer) -> list[Bloc
             blocks.append(Block(sent, role, tokenizer))
         except Invalid as error:
             raise Invalid(f"content.{place}.{error.message}") from None
-    texts = [block.data["text"] for block in blocks if block.type == "text"]
-    # The model itself puts blank blocks between cited passages, and may be sent them back.
-    blank = bool(texts) and (all if role == "assistant" else any)(text.isspace() for text in texts)
-    if blank:
+    blank = [block.type == "text" and block.data["text"].isspace() for block in blocks]
+    # The model itself puts blank text beside calls and between cited passages, and may be sent it back.
+    if any(blank) and (role != "assistant" or all(blank)):
         raise Invalid("content: text content blocks must contain non-whitespace text")
     return blocks
 

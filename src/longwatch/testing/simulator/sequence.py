@@ -39,7 +39,8 @@ def check_sequence(call: Call, model: Model, messages: Sequence[Message], start:
             if index == first and skip:
                 ids = [block.data["id"] for block in message.blocks[skip:] if block.type == "tool_use"]
             for id in ids:
-                if id in seen:
+                # Under the older version, the API is known to have accepted an id reused in a later turn.
+                if id in (seen if call.current else waiting):
                     raise Invalid(f"messages.{index}: `tool_use` ids must be unique: {id}")
                 seen.add(id)
                 waiting[id] = index

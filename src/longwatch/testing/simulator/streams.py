@@ -131,15 +131,11 @@ def sse_frame(event: Json) -> bytes:
 
 def aws_frame(event: Json) -> bytes:
     """One message of AWS's binary event stream."""
-    if event["type"] == "error":
-        labels = {":message-type": "exception", ":exception-type": event["error"]["type"]}
-        payload = encode({"message": event["error"]["message"]})
-    else:
-        labels = {":message-type": "event", ":event-type": "chunk"}
-        payload = encode({"bytes": base64.b64encode(encode(event)).decode()})
+    labels = {":message-type": "event", ":event-type": "chunk", ":content-type": "application/json"}
+    payload = encode({"bytes": base64.b64encode(encode(event)).decode()})
     headers = b"".join(
         bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()  # 7 means a string.
-        for name, value in {**labels, ":content-type": "application/json"}.items()
+        for name, value in labels.items()
     )
     prelude = struct.pack(">II", 16 + len(headers) + len(payload), len(headers))
     frame = prelude + zlib.crc32(prelude).to_bytes(4) + headers + payload
