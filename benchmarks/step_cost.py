@@ -1,0 +1,268 @@
+"""What a step costs the client: CPU beside the plain SDK loop, store size, memory, and the time to reopen a session.
+
+    uv run python benchmarks/step_cost.py [--steps 10 500 5000] [--drivers plain send asend stream astream] [--json]
+
+Each run has a fresh process, and the simulator has another, so that its CPU and memory are not counted.
+"""
+
+import argparse
+import asyncio
+import json
+import multiprocessing
+import random
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import anthropic
+from rich.console import Console
+from rich.table import Column, Table
+
+import longwatch as lw
+from longwatch.testing import Reply, Simulator, call, say
+
+DRIVERS = ("plain", "send", "asend", "stream", "astream")
+MODEL = "claude-sonnet-4-6"
+SYSTEM = "You audit orders for an online shop."
+TASK = "Check each order in turn, then report."
+DONE = "Every order is checked."
+SCHEMA = {"type": "object", "properties": {"number": {"type": "integer"}}, "required": ["number"]}
+TOOL: Any = {"name": "get_order", "description": "Look up one order.", "input_schema": SCHEMA}
+RESULT_BYTES = 1500
+# The plain loop resends everything, and outgrows a window of a million tokens at about 2,000 steps.
+PLAIN_MAX_STEPS = 1500
+# Imports, schemas and the connection are paid once a process, and would swamp a run of 10 steps.
+WARM_UP_STEPS = 5
+# Short sessions are repeated up to this many steps in all, to rise above the clock's noise.
+MIN_MEASURED_STEPS = 200
+
+PRODUCTS = ["desk lamp", "water bottle", "wool blanket", "keyboard", "backpack", "tea kettle", "yoga mat", "headphones"]
+CITIES = ["Leeds", "Austin", "Lyon", "Osaka", "Porto", "Denver", "Tartu", "Perth"]
+NOTES = [
+    "Left with a neighbour.",
+    "The customer asked for gift wrap.",
+    "Held at the depot over the weekend.",
+    "Address corrected by phone.",
+    "Packed in two boxes.",
+    "Signature required on delivery.",
+]
+SPAWN = multiprocessing.get_context("spawn")
+
+
+@dataclass(frozen=True)
+class Run:
+    driver: str
+    steps: int
+    cpu_ms_per_step: float
+    peak_memory_mb: float
+    store_over_content: float | None = None
+    reopen_ms: float | None = None
+
+
+def order(number: int) -> str:
+    """About 1.5 KB of JSON, with identifiers and amounts that differ from order to order."""
+    rng = random.Random(number)
+    items: list[dict[str, Any]] = []
+    record = {
+        "order_id": f"ORD-{number:06}",
+        "customer": {"id": f"cus_{rng.getrandbits(40):010x}", "city": rng.choice(CITIES)},
+        "placed_at": f"2026-{rng.randint(1, 12):02}-{rng.randint(1, 28):02}T{rng.randint(0, 23):02}:15:00Z",
+        "status": rng.choice(["packed", "shipped", "delivered", "returned"]),
+        "tracking": f"1Z{rng.getrandbits(48):012X}",
+        "items": items,
+    }
+    while len(text := json.dumps(record)) < RESULT_BYTES - 60:
+        items.append(
+            {
+                "sku": f"SKU-{rng.randint(10000, 99999)}",
+                "name": rng.choice(PRODUCTS),
+                "quantity": rng.randint(1, 4),
+                "price": rng.randint(300, 20000) / 100,
+                "note": rng.choice(NOTES),
+            }
+        )
+    return text
+
+
+class Orders:
+    """The tool. It keeps no results, which would count as memory, and times itself, so its CPU can be left out."""
+
+    def __init__(self) -> None:
+        self.cpu_seconds = 0.0
+        self.content_bytes = 0
+
+    def get(self, arguments: Any, _call: object = None) -> str:
+        start = time.thread_time()
+        result = order(arguments["number"])
+        self.content_bytes += len(result) + len(json.dumps(arguments))
+        self.cpu_seconds += time.thread_time() - start
+        return result
+
+
+def serve(sessions: list[int], pipe: Connection) -> None:
+    def replies() -> Iterator[Reply]:
+        for index, steps in enumerate(sessions):
+            yield from (call("get_order", number=index * steps + step) for step in range(steps - 1))
+            yield say(DONE)
+
+    script = replies()
+    with Simulator(lambda _request: next(script), keep_requests=False) as simulator:
+        pipe.send(simulator.url)
+        pipe.recv()
+
+
+@contextmanager
+def simulator_process(sessions: list[int]) -> Iterator[str]:
+    ours, theirs = SPAWN.Pipe()
+    process = SPAWN.Process(target=serve, args=(sessions, theirs), daemon=True)
+    process.start()
+    theirs.close()
+    try:
+        yield ours.recv()
+    finally:
+        ours.send("stop")
+        process.join()
+
+
+def plain_loop(client: anthropic.Anthropic, orders: Orders) -> str | None:
+    messages: list[Any] = [{"role": "user", "content": TASK}]
+    while True:
+        reply = client.messages.create(
+            model=MODEL,
+            max_tokens=4096,
+            system=SYSTEM,
+            tools=[TOOL],
+            messages=messages,
+            cache_control={"type": "ephemeral"},
+        )
+        if reply.stop_reason != "tool_use":
+            return "".join(block.text for block in reply.content if block.type == "text")
+        # Dicts, since the SDK serialises its own response objects more slowly: the baseline gets its best form.
+        messages.append({"role": "assistant", "content": [block.to_dict() for block in reply.content]})
+        results = [
+            {"type": "tool_result", "tool_use_id": block.id, "content": orders.get(block.input)}
+            for block in reply.content
+            if block.type == "tool_use"
+        ]
+        messages.append({"role": "user", "content": results})
+
+
+def make_agent(driver: str, url: str, store: Path, orders: Orders, steps: int) -> lw.Agent:
+    client = anthropic.AsyncAnthropic if driver in ("asend", "astream") else anthropic.Anthropic
+    return lw.Agent(
+        model=MODEL,
+        system=SYSTEM,
+        tools=[lw.Tool(**TOOL, run=orders.get, read_only=True)],
+        client=client(base_url=url, api_key="dummy"),
+        store=store,
+        max_steps=max(steps, WARM_UP_STEPS) + 1,
+    )
+
+
+def agent_turn(driver: str, session: Any, runner: asyncio.Runner) -> str | None:
+    async def drain() -> Any:
+        async for event in session.astream(TASK):
+            last = event
+        return last
+
+    match driver:
+        case "send":
+            outcome = session.send(TASK)
+        case "asend":
+            outcome = runner.run(session.asend(TASK))
+        case "stream":
+            for event in session.stream(TASK):
+                outcome = event
+        case _:
+            outcome = runner.run(drain())
+    return str(outcome.text or outcome.error)
+
+
+def measure(driver: str, sessions: list[int], url: str) -> Run:
+    """Run the sessions in turn. The first is the warm-up, and is not timed."""
+    orders, steps = Orders(), sessions[-1]
+    with tempfile.TemporaryDirectory() as folder, asyncio.Runner() as runner:
+        store = Path(folder) / "journal.db"
+        client = anthropic.Anthropic(base_url=url, api_key="dummy")
+        agent = None if driver == "plain" else make_agent(driver, url, store, orders, steps)
+        marks = []
+        for index in range(len(sessions)):
+            answer = agent_turn(driver, agent.session(f"s{index}"), runner) if agent else plain_loop(client, orders)
+            if answer != DONE:
+                raise RuntimeError(f"{driver} did not finish {steps} steps: {answer}")
+            marks.append(time.process_time() - orders.cpu_seconds)
+        cpu_ms = 1000 * (marks[-1] - marks[0]) / sum(sessions[1:])
+        memory_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+        if agent is None:
+            return Run(driver, steps, cpu_ms, memory_mb)
+        agent.close()
+        store_bytes = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+        with closing(make_agent(driver, url, store, orders, steps)) as reopened:
+            start = time.perf_counter()
+            found = reopened.session("s1").steps
+            reopen_ms = 1000 * (time.perf_counter() - start)
+        if found != steps:
+            raise RuntimeError(f"the reopened session has {found} steps, not {steps}")
+        return Run(driver, steps, cpu_ms, memory_mb, store_bytes / orders.content_bytes, reopen_ms)
+
+
+def run(driver: str, steps: int) -> Run:
+    print(f"{driver}, {steps:,} steps", file=sys.stderr)
+    sessions = [WARM_UP_STEPS] + [steps] * max(1, MIN_MEASURED_STEPS // steps)
+    with simulator_process(sessions) as url, ProcessPoolExecutor(1, mp_context=SPAWN) as pool:
+        return pool.submit(measure, driver, sessions, url).result()
+
+
+def print_table(runs: list[Run]) -> None:
+    def ratio(value: float, base: Run | None, field: str) -> str:
+        return f"{value / getattr(base, field):.2f}" if base else "-"
+
+    found = {(run.driver, run.steps): run for run in runs}
+    headers = ["Steps", "CPU ms a step", "/ plain", "/ 500 steps", "Peak MB", "/ 500 steps", "Store / content"]
+    table = Table("Driver", *(Column(header, justify="right") for header in [*headers, "Reopen ms"]), box=None)
+    for run in runs:
+        plain, at_500 = found.get(("plain", run.steps)), found.get((run.driver, 500))
+        table.add_row(
+            run.driver,
+            f"{run.steps:,}",
+            f"{run.cpu_ms_per_step:.2f}",
+            ratio(run.cpu_ms_per_step, plain, "cpu_ms_per_step"),
+            ratio(run.cpu_ms_per_step, at_500, "cpu_ms_per_step"),
+            f"{run.peak_memory_mb:.0f}",
+            ratio(run.peak_memory_mb, at_500, "peak_memory_mb"),
+            "-" if run.store_over_content is None else f"{run.store_over_content:.2f}",
+            "-" if run.reopen_ms is None else f"{run.reopen_ms:.0f}",
+        )
+    Console(width=120).print(table)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--steps", type=int, nargs="+", default=[10, 500, 5000], help="session lengths")
+    parser.add_argument("--drivers", nargs="+", choices=DRIVERS, default=DRIVERS)
+    parser.add_argument("--json", action="store_true", help="print the runs as JSON")
+    options = parser.parse_args()
+    if min(options.steps) < 1:
+        parser.error("--steps must be 1 or more")
+    runs = [
+        run(driver, steps)
+        for steps in options.steps
+        for driver in options.drivers
+        if driver != "plain" or steps <= PLAIN_MAX_STEPS
+    ]
+    if options.json:
+        print(json.dumps([asdict(run) for run in runs], indent=2))
+    else:
+        print_table(runs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""The `longwatch` command. Commands import what they need when they run, so that `--help` stays quick."""
+
+import typer
+
+from longwatch.cli import chat, demo, replay, sessions
+from longwatch.cli.output import print_error
+from longwatch.errors import LongwatchError
+
+__all__ = ["app", "main"]
+
+app = typer.Typer(
+    name="longwatch",
+    help="Keeps long-running Claude agents cheap, exact and safe.",
+    no_args_is_help=True,
+    add_completion=False,
+    # A decorated traceback can show local variables, and those hold conversations and keys.
+    pretty_exceptions_enable=False,
+)
+app.command()(demo.demo)
+app.command()(replay.replay)
+app.command()(chat.chat)
+app.add_typer(sessions.app, name="sessions")
+
+
+def main() -> None:
+    try:
+        app(prog_name="longwatch")
+    except LongwatchError as error:
+        print_error(str(error))
+        raise SystemExit(1) from None

@@ -1,0 +1,84 @@
+"""`longwatch demo`: a long support case that folds and restarts, with a scripted model."""
+
+import tempfile
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from longwatch.cli.output import console, print_error, printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from longwatch.cli.demo_run import Result, Shift
+
+
+def demo(
+    store: Annotated[
+        Path | None, typer.Option("--store", metavar="STORE", help="Keep the session here. Default: a temporary store.")
+    ] = None,
+) -> None:
+    """Run a 60-turn support case through a real agent. The model is scripted, so no key is needed."""
+    from longwatch.cli import demo_case, demo_run
+
+    out = console()
+    out.print(f"A {len(demo_case.TURNS)}-turn support case", style="bold")
+    out.print(
+        "The model is scripted and the prices are simulated. The agent, its store\nand the SDK are real.", style="dim"
+    )
+    out.print(f"\nCustomer, turn 1: {demo_case.TURNS[0].customer}")
+    session_id = f"demo-{uuid.uuid4().hex[:8]}"
+    with tempfile.TemporaryDirectory(prefix="longwatch-demo-") as folder:
+        location = store or Path(folder) / "journal.db"
+        result = demo_run.run(location, session_id, lambda shift: _print_shift(out, shift))
+    out.print(f"\nCustomer, turn {len(demo_case.TURNS)}: {demo_case.TURNS[-1].customer}")
+    out.print(f"Agent: {printable(result.answer)}")
+    _print_values(out, result)
+    _print_bill(out, result)
+    if store:
+        out.print(f"\nThe session is {session_id}, in {store}.", style="dim", soft_wrap=True)
+    if lost := [value for value, place in result.found.items() if place is None]:
+        print_error(f"the last request lacks {', '.join(lost)}")
+        raise typer.Exit(1)
+
+
+def _print_shift(out: "Console", shift: "Shift") -> None:
+    opening = "Restart: a new process" if shift.turns.start else "A process"
+    out.print(f"\n{opening} (pid {shift.pid}) runs turns {shift.turns.start + 1} to {shift.turns.stop}", style="bold")
+    for fold in shift.folds:
+        out.print(
+            f"  turn {fold.turn:>2}  folded {fold.tokens_before:,} tokens to {fold.tokens_after:,} ({fold.reason})"
+        )
+
+
+def _print_values(out: "Console", result: "Result") -> None:
+    from rich.text import Text
+
+    out.print("\nFound in the last request", style="bold")
+    for value, place in result.found.items():
+        mark = (f"{value:<12}", "bold green" if place else "bold red")
+        out.print(Text.assemble("  ", mark, (place or "missing", "dim")))
+    state = "is still in the request" if result.source_in_view else "has been folded away"
+    out.print(f"  The turn-1 tool result that they came from {state}.", style="dim")
+
+
+def _print_bill(out: "Console", result: "Result") -> None:
+    from rich import box
+    from rich.table import Column, Table
+
+    headers = ("Bill", "Input cost", "Last request", "Folds")
+    table = Table("", *(Column(name, justify="right") for name in headers), box=box.SIMPLE_HEAD, show_edge=False)
+    table.add_row("Plain loop", "1.00", f"${result.plain_usd:.2f}", f"{result.plain_tokens:,} tokens", "0")
+    table.add_row(
+        "Longwatch",
+        f"{result.cost_usd / result.plain_usd:.2f}",
+        f"${result.cost_usd:.2f}",
+        f"{result.last_tokens:,} tokens",
+        str(result.folds),
+        style="bold green",
+    )
+    out.print()
+    out.print(table)
+    out.print(" Both use the prompt cache. Longwatch's bill includes its summaries.", style="dim")

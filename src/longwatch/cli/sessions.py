@@ -1,0 +1,96 @@
+"""`longwatch sessions`: list, export, erase and check what a store holds."""
+
+import json
+import sys
+from contextlib import closing
+from datetime import UTC, datetime
+from typing import Annotated
+
+import typer
+
+import longwatch as lw
+from longwatch.cli.output import console, printable
+
+app = typer.Typer(help="List, export, erase and check stored sessions.", no_args_is_help=True)
+
+SessionId = Annotated[str, typer.Argument(metavar="ID", help="The session's id.")]
+Location = Annotated[
+    str | None,
+    typer.Option("--store", metavar="STORE", help="Default: LONGWATCH_STORE, else .longwatch/journal.db."),
+]
+
+
+@app.command("list")
+def list_sessions(
+    store: Location = None, as_json: Annotated[bool, typer.Option("--json", help="Print a JSON array.")] = False
+) -> None:
+    """List sessions, newest first."""
+    from rich.table import Column, Table
+
+    with _open(store) as journal:
+        rows = [
+            {
+                "id": row.id,
+                "status": row.status,
+                "events": row.events,
+                "created_at": _timestamp(row.created_at),
+                "updated_at": _timestamp(row.updated_at),
+            }
+            for row in journal.sessions()
+        ]
+    if as_json:
+        print(json.dumps(rows, indent=2))
+    elif rows:
+        table = Table(
+            Column("Session", overflow="fold"),
+            "Status",
+            Column("Events", justify="right"),
+            Column("Created", no_wrap=True),
+            Column("Updated", no_wrap=True),
+            box=None,
+            pad_edge=False,
+        )
+        for row in rows:
+            table.add_row(*(printable(str(value)) for value in row.values()))
+        console().print(table)
+    else:
+        console(stderr=True).print("The store holds no sessions.")
+
+
+@app.command()
+def export(session_id: SessionId, store: Location = None) -> None:
+    """Print a session's events, one JSON object a line."""
+    with _open(store) as journal:
+        for line in journal.export(session_id):
+            sys.stdout.buffer.write(line + b"\n")
+        sys.stdout.buffer.flush()
+
+
+@app.command()
+def erase(
+    session_id: SessionId,
+    store: Location = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+) -> None:
+    """Erase a session for good."""
+    with _open(store) as journal:
+        if not yes:
+            typer.confirm(f"Erase session {session_id!r}? This cannot be undone.", abort=True, err=True)
+        journal.erase(session_id)
+    print(f"Erased session {session_id!r}.")
+
+
+@app.command()
+def check(store: Location = None) -> None:
+    """Verify every stored event."""
+    with _open(store) as journal:
+        print(f"Verified {journal.check():,} events; no damage found.")
+
+
+def _open(location: str | None) -> "closing[lw.Store]":
+    # A mistyped path must not leave an empty store behind, and read as "no sessions".
+    return closing(lw.Store(location, create=False))
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
