@@ -4,6 +4,7 @@ The reader settles every difference of form (string or block content, split mess
 declared), so that a replay and the plain loop it is compared with start from the same conversation.
 """
 
+import codecs
 import gzip
 import json
 import zlib
@@ -17,6 +18,8 @@ from longwatch.errors import InputError
 Block = dict[str, Any]
 
 _GZIP_MAGIC = b"\x1f\x8b"
+# The agent has a tool of this name, and would answer the recorded calls itself.
+_RENAMED = {"recall": "recorded_recall"}
 _REQUIRED_FIELDS: dict[str, dict[str, type]] = {
     "text": {"text": str},
     "tool_use": {"id": str, "name": str, "input": dict},
@@ -63,7 +66,7 @@ class Recording:
 def read_recordings(path: str | PathLike[str]) -> Iterator[Recording]:
     """Yield the recordings of a JSONL file, plain or gzipped, holding one in memory at a time."""
     for number, line in enumerate(_lines(path), start=1):
-        if not line.strip():
+        if not line.removeprefix(codecs.BOM_UTF8).strip():
             continue
         try:
             yield Recording.parse(json.loads(line.rstrip()), default_id=f"line-{number}")
@@ -109,7 +112,9 @@ def _blocks(content: object, place: str) -> list[Block]:
         ):
             continue
         block = {name: value for name, value in block.items() if name != "cache_control" and value is not None}
-        if block["type"] == "tool_result":
+        if block["type"] == "tool_use":
+            block["name"] = _RENAMED.get(block["name"], block["name"])
+        elif block["type"] == "tool_result":
             failed = {"is_error": True} if block.get("is_error") else {}
             content = _result_content(block.get("content"), place)
             block = {"type": "tool_result", "tool_use_id": block["tool_use_id"], "content": content, **failed}
@@ -132,6 +137,8 @@ def _steps(messages: list[Any]) -> tuple[list[Step], list[Block]]:
         role = message.get("role") if isinstance(message, dict) else None
         if role not in ("user", "assistant"):
             raise RecordingError(f'{place}: role must be "user" or "assistant" (the Messages format), not {role!r}')
+        if message.get("tool_calls"):
+            raise RecordingError(f'{place}: "tool_calls" is the OpenAI format; expected tool_use blocks')
         blocks = _blocks(message.get("content"), place)
         if of_type("tool_use" if role == "user" else "tool_result", blocks):
             raise RecordingError(f"{place}: tool calls belong to the assistant and their results to the user")
@@ -167,7 +174,7 @@ def _tools(declared: object, steps: list[Step]) -> list[Block]:
         for tool in declared
     ):
         raise RecordingError('"tools" must be a list of objects, each with a "name" and an "input_schema" object')
-    tools = {tool["name"]: tool for tool in declared}
+    tools = {_RENAMED.get(tool["name"], tool["name"]): tool for tool in declared}
     for step in steps:
         for call in step.calls:
             tools.setdefault(call["name"], {})

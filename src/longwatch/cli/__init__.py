@@ -2,8 +2,11 @@
 
 import typer
 
-from longwatch.cli import chat, demo, replay, sessions
+from longwatch.cli.chat import chat
+from longwatch.cli.demo import demo
 from longwatch.cli.output import print_error
+from longwatch.cli.replay import replay
+from longwatch.cli.sessions import app as sessions
 from longwatch.errors import LongwatchError
 
 __all__ = ["app", "main"]
@@ -16,10 +19,10 @@ app = typer.Typer(
     # A decorated traceback can show local variables, and those hold conversations and keys.
     pretty_exceptions_enable=False,
 )
-app.command()(demo.demo)
-app.command()(replay.replay)
-app.command()(chat.chat)
-app.add_typer(sessions.app, name="sessions")
+app.command()(demo)
+app.command()(replay)
+app.command()(chat)
+app.add_typer(sessions, name="sessions")
 
 
 def main() -> None:

@@ -79,7 +79,8 @@ def _work(url: str, store: Path, session_id: str, turns: range) -> Shift:
     client = anthropic.Anthropic(base_url=url, api_key="scripted")
     with lw.Agent(model=_MODEL, system=SYSTEM, tools=TOOLS, client=client, store=store) as agent:
         session = agent.session(session_id)
-        seen, folds, answer = len(session.folds()), [], ""
+        seen, answer = len(session.folds()), ""
+        folds: list[Fold] = []
         for index in turns:
             outcome = session.send(TURNS[index].customer)
             if outcome.error:

@@ -75,6 +75,7 @@ def erase(
     """Erase a session for good."""
     with _open(store) as journal:
         if not yes:
+            next(journal.export(session_id), None)  # Reports an unknown id before the question, not after it.
             typer.confirm(f"Erase session {session_id!r}? This cannot be undone.", abort=True, err=True)
         journal.erase(session_id)
     print(f"Erased session {session_id!r}.")
