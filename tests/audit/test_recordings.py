@@ -52,7 +52,7 @@ def test_every_form_of_content_reads_the_same():
         assistant(thinking, text(" ")),
         assistant({**CALL, "cache_control": {"type": "ephemeral"}}),
         user({**RESULT, "content": [text("print('é')")], "is_error": False}),
-        {"role": "assistant", "content": "Done"},
+        assistant({**text("Done"), "logged_at": 17}),
     ]
     assert Recording.parse({"id": "a", "system": None, "messages": messages}) == Recording.parse(SESSION)
 

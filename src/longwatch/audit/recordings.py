@@ -112,8 +112,12 @@ def _blocks(content: object, place: str) -> list[Block]:
         ):
             continue
         block = {name: value for name, value in block.items() if name != "cache_control" and value is not None}
-        if block["type"] == "tool_use":
-            block["name"] = _RENAMED.get(block["name"], block["name"])
+        # Loggers add fields of their own, which the API would reject.
+        if block["type"] == "text":
+            block = {"type": "text", "text": block["text"]}
+        elif block["type"] == "tool_use":
+            name = _RENAMED.get(block["name"], block["name"])
+            block = {"type": "tool_use", "id": block["id"], "name": name, "input": block["input"]}
         elif block["type"] == "tool_result":
             failed = {"is_error": True} if block.get("is_error") else {}
             content = _result_content(block.get("content"), place)
