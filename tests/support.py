@@ -1,5 +1,6 @@
 """Small helpers shared by the tests."""
 
+import asyncio
 import json
 
 import longwatch as lw
@@ -20,3 +21,30 @@ def result_of(request, n=0):
         return json.loads(content)
     except (TypeError, ValueError):
         return content
+
+
+MODES = ["send", "asend", "stream", "astream"]
+
+
+def run(session, mode, content, **options):
+    """Send in one of the four ways. Returns the events shown, of which the last is the outcome."""
+
+    async def collect():
+        if mode == "asend":
+            return [await session.asend(content, **options)]
+        return [event async for event in session.astream(content, **options)]
+
+    if mode == "send":
+        return [session.send(content, **options)]
+    return list(session.stream(content, **options)) if mode == "stream" else asyncio.run(collect())
+
+
+def shown_text(events):
+    """What a chat window would hold after these stream events, within one reply."""
+    text = ""
+    for event in events:
+        if isinstance(event, lw.TextDelta):
+            text += event.text
+        elif isinstance(event, lw.Discarded | lw.ToolCalled):
+            text = ""
+    return text

@@ -4,7 +4,7 @@ import asyncio
 import os
 import uuid
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import anthropic
@@ -40,7 +40,7 @@ class Agent:
         self,
         model: str | Model,
         *,
-        system: str | Sequence[Block] = "",
+        system: str | Sequence[str | Block] | None = None,
         tools: Sequence[object] = (),
         client: Client = None,
         store: str | os.PathLike[str] | Store | None = None,
@@ -68,8 +68,11 @@ class Agent:
             ("max_session_tokens", max_session_tokens),
             ("max_session_usd", max_session_usd),
         ):
-            if limit is not None and not limit > 0:
-                raise ConfigError(f"{name} must be above zero, not {limit!r}.")
+            if limit is not None and not (isinstance(limit, int | float) and limit > 0):
+                raise ConfigError(f"{name} must be a number above zero, not {limit!r}.")
+        for name, items in (("tools", tools), ("betas", betas)):
+            if isinstance(items, str | dict) or not isinstance(items, Iterable):
+                raise ConfigError(f"{name} takes a list, not {items!r:.80}.")
         context = context or Context()
         self.clock = clock or SystemClock()
         self.deps = deps
@@ -86,8 +89,7 @@ class Agent:
         self._tool_names = [block["name"] for block in definitions if "name" in block]
 
         typed = Output(output) if output is not None else None
-        prompt = [text_block(system)] if isinstance(system, str) else list(system)
-        prompt = [block for block in prompt if block.get("text", "").strip()]
+        prompt = _prompt(system)
         request = _options(options or {}, thinking, effort, context, spec, catalog.main)
         if typed and spec and spec.structured_output and (format := typed.format()):
             request["output_config"] = request.get("output_config", {}) | {"format": format}
@@ -145,6 +147,14 @@ class Agent:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+
+def _prompt(system: str | Sequence[str | Block] | None) -> list[Block]:
+    items = system if isinstance(system, list | tuple) else [system or ""]
+    blocks: list[Any] = [text_block(item) if isinstance(item, str) else item for item in items]
+    if not all(isinstance(block, dict) and isinstance(block.get("text"), str) for block in blocks):
+        raise ConfigError(f"system is a string or a list of text blocks, not {system!r:.80}.")
+    return [block for block in blocks if block["text"].strip()]
 
 
 def _toolbox(given: Sequence[object], context: Context) -> tuple[Toolbox, list[Block]]:

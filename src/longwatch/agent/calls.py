@@ -112,7 +112,7 @@ class Calls:
 
     def _finish(self, call: OpenCall, job: Job) -> None:
         tool, log = self.box.tools[call.name], self.log
-        if job.error:
+        if job.error is not None:
             error = as_tool_error(job.error)
             logger.info("Session %s: tool %s raised %s", log.session_id, call.name, type(job.error).__name__)
             if tool.read_only or isinstance(job.error, ToolError):

@@ -1,7 +1,10 @@
 """The last rung before failure: an answer that needs no model."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+
+logger = logging.getLogger("longwatch")
 
 
 @dataclass(frozen=True)
@@ -14,7 +17,11 @@ class Degraded:
 
     def answer(self, question: str) -> str | None:
         if callable(self.answers):
-            return self.answers(question) or self.template
+            try:
+                return self.answers(question) or self.template
+            except Exception as error:  # the user's cache may be down in the same outage
+                logger.warning("The look-up of a degraded answer raised %s", type(error).__name__)
+                return self.template
         found = (text for asked, text in (self.answers or {}).items() if _plain(asked) == _plain(question))
         return next(found, self.template)
 

@@ -14,7 +14,7 @@ from longwatch.context.content import Content, read_input
 from longwatch.context.facts import Facts, make_fact, value_of
 from longwatch.context.words import input_priority
 from longwatch.engine.drivers import adrive, drive
-from longwatch.engine.effects import Discarded, Flow
+from longwatch.engine.effects import Discarded
 from longwatch.engine.log import Log
 from longwatch.errors import InputError
 from longwatch.journal.events import CacheMissed, Folded, Pinned, Received, Record, Spend, Unpinned
@@ -57,10 +57,6 @@ class Session:
         yield log
         self._idle.append(log)
 
-    def _flow(self, message: Received | None, live: bool) -> Flow[None]:
-        with self._log() as log:
-            yield from Run(log, self._agent.definition, self._deps, live).flow(message)
-
     def _message(self, content: Content, priority: int | None, tool_choice: ToolChoice) -> Received:
         if priority not in (None, 1, 2, 3, 4):
             raise InputError(f"priority is 1, 2, 3 or 4, not {priority!r}.")
@@ -69,12 +65,22 @@ class Session:
         return Received(blocks, uuid.uuid4().hex, priority or input_priority(blocks), tool_choice=choice)
 
     def _events(self, message: Received | None, live: bool) -> Generator[StreamEvent, None, None]:
-        events = drive(self._flow(message, live), self._agent.client_for(asynchronous=False), self._agent.clock)
-        return cast(Generator[StreamEvent, None, None], events)
+        agent = self._agent
+        with self._log() as log:
+            flow = Run(log, agent.definition, self._deps, live).flow(message)
+            with contextlib.closing(drive(flow, agent.client_for(asynchronous=False), agent.clock)) as events:
+                for event in events:
+                    with log.unread():
+                        yield cast(StreamEvent, event)
 
-    def _aevents(self, message: Received | None, live: bool) -> AsyncGenerator[StreamEvent, None]:
-        events = adrive(self._flow(message, live), self._agent.client_for(asynchronous=True), self._agent.clock)
-        return cast(AsyncGenerator[StreamEvent, None], events)
+    async def _aevents(self, message: Received | None, live: bool) -> AsyncGenerator[StreamEvent, None]:
+        agent = self._agent
+        with self._log() as log:
+            flow = Run(log, agent.definition, self._deps, live).flow(message)
+            async with contextlib.aclosing(adrive(flow, agent.client_for(asynchronous=True), agent.clock)) as events:
+                async for event in events:
+                    with log.unread():
+                        yield cast(StreamEvent, event)
 
     def send(self, content: Content, *, priority: int | None = None, tool_choice: ToolChoice = None) -> Outcome:
         """Store the message, wait for any turn before it, and run until there is an outcome."""

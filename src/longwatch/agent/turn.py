@@ -51,6 +51,9 @@ class Run:
         log.refresh()
         if message:
             log.store.post(log.session_id, message, log.clock.now())
+        elif not log.life:  # taking the lease would create the session
+            yield Show(self._outcome(log.state))
+            return
         self._main = yield from self.agent.setup.catalog.spec(self.agent.setup.catalog.main)
         try:
             yield from log.acquire()
@@ -101,9 +104,8 @@ class Run:
                 log.take(item)
         for item in mail:
             if isinstance(event := item.event, Received) and (event.steering or start_turn):
-                state_facts(
-                    log, self._limits()
-                )  # so that the facts open the conversation, and the user has the last word
+                # So that the facts open the conversation, and the user has the last word.
+                state_facts(log, self._limits())
                 log.take(item)
                 start_turn = start_turn and event.steering
         return log.state.turn.running

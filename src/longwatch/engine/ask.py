@@ -72,7 +72,9 @@ def ask(log: Log, setup: Setup, wish: Wish) -> Flow[Reply]:
         shape = shape_request(state, setup, spec, limits.max_tokens, stale, started)
         size = measure(state, model)
         prompt_tokens = min(size.bound, size.tokens * 5 // 4)
-        shape.max_tokens = setup.budget.output_allowed(state.spend, spec, prompt_tokens, shape.ttl, shape.max_tokens)
+        shape.max_tokens = setup.budget.output_allowed(
+            state.spend, spec, prompt_tokens, shape.ttl, shape.max_tokens, setup.thinking_budget(spec)
+        )
         # Only a stream can tell a slow reply from a dead one, so a call that has stalled once is streamed.
         stalled = ladder.last is not None and ladder.last.reason == "stalled"
         stream = Accumulator() if wish.live or stalled or shape.max_tokens > _LONGEST_UNSTREAMED_TOKENS else None

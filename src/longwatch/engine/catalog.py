@@ -84,6 +84,8 @@ class Catalog:
             name = model_id or spec.id
             if (own := self.models.get(name)) and own.prices:
                 return own.prices
-            return list_prices(table.plain_id(name), usage.get("speed") == "fast")
+            # An alias or a cloud profile has no price of its own, but the model that answered may.
+            answered, fast = model_id or str(message.get("model") or name), usage.get("speed") == "fast"
+            return list_prices(table.plain_id(name), fast) or list_prices(table.plain_id(answered), fast)
 
         return bill(usage, prices_of)

@@ -7,7 +7,7 @@ import inspect
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent import futures
 from typing import Any
 
@@ -39,38 +39,55 @@ def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
 
 
 def _call(job: Job) -> tuple[Any, Exception | None]:
+    """A generator's body is the tool's work too, so it runs here, under the deadline."""
     try:
-        return job.run(), None
+        result = job.run()
+        if isinstance(result, AsyncIterator):
+            return _collect(result), None
+        return list(result) if isinstance(result, Iterator) else result, None
     except Exception as error:
         return None, error
+
+
+async def _collect(items: AsyncIterator[Any]) -> list[Any]:
+    return [item async for item in items]
 
 
 def _late(job: Job) -> DeadlinePassed:
     return DeadlinePassed(f"The tool did not finish within {job.timeout_seconds:g} s.")
 
 
-async def _arun(job: Job) -> None:
+async def _arun(job: Job) -> BaseException | None:
+    """Returns an exit or interrupt that the tool raised. Raised in a task, it would stop the whole event loop."""
     started = time.monotonic()
 
-    async def work() -> tuple[Any, Exception | None]:
-        result, error = _call(job) if job.is_async else await asyncio.wrap_future(in_thread(lambda: _call(job)))
+    async def work() -> tuple[Any, BaseException | None]:
         try:
+            result, error = _call(job) if job.is_async else await asyncio.wrap_future(in_thread(lambda: _call(job)))
             return (await result if inspect.isawaitable(result) else result), error
-        except Exception as raised:
+        except asyncio.CancelledError:  # if it was we who cancelled, nobody reads this
+            return None, RuntimeError("The tool was cancelled.")
+        except BaseException as raised:
             return None, raised
 
     # Not wait_for, which would wait on for a tool that ignores its cancellation.
     task = asyncio.ensure_future(work())
     try:
         done, _ = await asyncio.wait([task], timeout=job.timeout_seconds)
-        job.result, job.error = task.result() if done else (None, _late(job))
     finally:
         task.cancel()
+    job.result, error = task.result() if done else (None, _late(job))
     job.seconds = time.monotonic() - started
+    if isinstance(error, Exception):
+        job.error = error
+        return None
+    return error
 
 
 async def arun_jobs(jobs: list[Job]) -> None:
-    await asyncio.gather(*map(_arun, jobs))
+    for interrupt in await asyncio.gather(*map(_arun, jobs)):
+        if interrupt is not None:
+            raise interrupt
 
 
 def run_jobs(jobs: list[Job]) -> None:
@@ -80,7 +97,9 @@ def run_jobs(jobs: list[Job]) -> None:
         result, error = _call(job)
         if inspect.isawaitable(result):
             awaited = Job(lambda: result, True, job.timeout_seconds)
-            asyncio.run_coroutine_threadsafe(_arun(awaited), _background_loop(os.getpid())).result()
+            interrupt = asyncio.run_coroutine_threadsafe(_arun(awaited), _background_loop(os.getpid())).result()
+            if interrupt is not None:
+                raise interrupt
             return awaited.result, awaited.error, time.monotonic() - started
         return result, error, time.monotonic() - started
 

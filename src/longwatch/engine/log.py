@@ -1,6 +1,7 @@
 """A session's state, kept in step with its journal."""
 
 import contextlib
+import time
 import zlib
 from collections.abc import Iterator
 
@@ -13,6 +14,10 @@ from longwatch.journal.events import Event, Folded, Record
 from longwatch.journal.store import Lease, Mail, Store
 
 _CHECKPOINT_FORMAT = 1  # raise it when State changes; older checkpoints are then ignored and rebuilt
+_UNREAD_SECONDS = 3.0
+
+# The leases of this process's streams that are waiting for their readers, by the session's life, and since when.
+_unread: dict[str, tuple[Lease, float]] = {}
 
 
 class Log:
@@ -60,7 +65,23 @@ class Log:
     def acquire(self) -> Flow[None]:
         wait = 0.002
         while not self.try_acquire():
+            if _unread and (held := _unread.get(self.store.head(self.session_id)[0])):
+                lease, since = held
+                if time.monotonic() - since > _UNREAD_SECONDS:
+                    lease.release()  # safe, because the fence stops the stream if it is ever read again
             yield Sleep(wait := min(wait * 2, 0.05), real=True)
+
+    @contextlib.contextmanager
+    def unread(self) -> Iterator[None]:
+        """While a stream waits for its reader, who may have left it for good and be the next to want the session."""
+        lease = self._lease
+        if lease:
+            _unread[lease.life] = lease, time.monotonic()
+        try:
+            yield
+        finally:
+            if lease and _unread.get(lease.life, (None,))[0] is lease:
+                _unread.pop(lease.life, None)
 
     def try_acquire(self) -> bool:
         self._lease = self.store.try_lease(self.session_id, self.clock.now())

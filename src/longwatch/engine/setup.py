@@ -30,9 +30,11 @@ class Budget:
     tokens: int | None = None
     usd: float | None = None
 
-    def output_allowed(self, spent: Spend, spec: Spec, prompt_tokens: int, ttl: str | None, wanted: int) -> int:
+    def output_allowed(
+        self, spent: Spend, spec: Spec, prompt_tokens: int, ttl: str | None, wanted: int, thinking: int = 0
+    ) -> int:
         """The `max_tokens` with which a call stays inside the budget even if it misses the cache."""
-        least = min(wanted, _LEAST_OUTPUT_TOKENS)
+        least = min(wanted, thinking + _LEAST_OUTPUT_TOKENS)  # the API wants room beyond a thinking budget
         if self.tokens is not None:
             wanted = min(wanted, self.tokens - spent.tokens - prompt_tokens)
             if wanted < least:
@@ -63,8 +65,12 @@ class Setup:
     def config_for(self, state: State) -> Configured:
         return self.config if state.folds else self.first_config
 
-    def limits(self, spec: Spec, max_tokens: int | None = None) -> Limits:
+    def thinking_budget(self, spec: Spec) -> int:
         thinking: dict[str, Any] = (self.config.options | spec.options).get("thinking") or {}
-        needed = thinking["budget_tokens"] + self.context.reserve_tokens if "budget_tokens" in thinking else None
+        return int(thinking.get("budget_tokens", 0))
+
+    def limits(self, spec: Spec, max_tokens: int | None = None) -> Limits:
+        thinking = self.thinking_budget(spec)
+        needed = thinking + self.context.reserve_tokens if thinking else None
         wanted = max_tokens or self.max_tokens or needed
         return Limits.of(spec, self.context, wanted, self.catalog.platform.max_request_bytes)

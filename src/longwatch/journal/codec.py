@@ -9,7 +9,8 @@ import msgspec
 from longwatch.journal.events import Event, all_kinds
 
 # Smaller payloads stay plain JSON: packing them would cost more time on each step than it saves space.
-_PACK_ABOVE_BYTES = 4096
+# Larger ones, unpacked, would leave up to half of each database page empty.
+_PACK_ABOVE_BYTES = 1024
 
 _decoder: "msgspec.json.Decoder[Event]" = msgspec.json.Decoder(functools.reduce(operator.or_, all_kinds()))
 

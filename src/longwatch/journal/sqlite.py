@@ -4,8 +4,9 @@ import hashlib
 import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,8 @@ class Sqlite:
         self._locks = self._path.with_name(self._path.name + "-locks")
         self._mutex = threading.RLock()
         self._connection: sqlite3.Connection | None = None
-        self._pid = os.getpid()
+        with _forking:
+            _open.add(self)
         if not create and not self._path.exists():
             raise StoreError(f"There is no store at {path}.")
         try:
@@ -65,12 +67,11 @@ class Sqlite:
                 self.run(f"PRAGMA application_id = {_APPLICATION_ID}")
 
     def _connect(self) -> sqlite3.Connection:
-        # A connection must not cross a fork, as when a web server loads the agent before starting its workers.
-        if self._connection is None or self._pid != os.getpid():
+        if self._connection is None:
             connection = sqlite3.connect(self._path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA secure_delete = ON")
-            self._connection, self._pid = connection, os.getpid()
+            self._connection = connection
         return self._connection
 
     def run(self, sql: str, values: Sequence[Any] = ()) -> list[Any]:
@@ -89,12 +90,13 @@ class Sqlite:
             if self._connection and self._connection.in_transaction:
                 yield
                 return
-            self.run("BEGIN IMMEDIATE")
-            try:
+            try:  # an interrupt just after BEGIN must not leave it open, for later writes to join and lose
+                self.run("BEGIN IMMEDIATE")
                 yield
                 self.run("COMMIT")
             except BaseException:
-                self._connect().rollback()
+                if self._connection:
+                    self._connection.rollback()
                 raise
 
     def try_lock(self, name: str) -> Callable[[], None] | None:
@@ -104,7 +106,13 @@ class Sqlite:
             lock.acquire(blocking=False)
         except filelock.Timeout:
             return None
-        return lock.release
+        held = [lock]
+
+        def release() -> None:
+            with suppress(IndexError):  # any thread may call it, and only the first call counts
+                held.pop().release()
+
+        return release
 
     def verify(self) -> None:
         [(verdict,), *_] = self.run("PRAGMA integrity_check(1)")
@@ -120,3 +128,26 @@ class Sqlite:
             if self._connection:
                 self._connection.close()
                 self._connection = None
+
+
+# A child that inherits a connection believes that it holds the parent's file locks, and loses its writes when
+# the parent closes. So connections close before a fork, as when a web server starts workers, and reopen on use.
+_open: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
+_forking = threading.Lock()
+_held_for_fork = ExitStack()
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for database in list(_open):
+        _held_for_fork.enter_context(database._mutex)
+        database.close()
+
+
+def _after_fork() -> None:
+    _held_for_fork.close()
+    _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

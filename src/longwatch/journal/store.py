@@ -128,8 +128,11 @@ class Store:
             release()
 
     def check(self) -> int:
-        """Verify the file and every event. Returns how many there are."""
-        count = sum(1 for row in self.sessions() for _ in self.records(row.id))
+        """Verify the file, every event and all queued input. Returns how many events there are."""
+        count = 0
+        for row in self.sessions():
+            count += sum(1 for _ in self.records(row.id))
+            self.mail(row.id)
         self.db.verify()
         return count
 

@@ -16,7 +16,7 @@ class BrokenReply(Exception):
     """HTTP 200, but not a whole message."""
 
 
-CALL_ERRORS = (anthropic.APIError, httpx2.TransportError, BrokenReply)
+CALL_ERRORS = (anthropic.APIError, httpx2.RequestError, BrokenReply)
 
 TRANSIENT = {"overloaded", "server_error", "rate_limited", "connection", "stalled", "broken_reply"}
 _BY_STATUS = {

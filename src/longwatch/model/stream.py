@@ -23,6 +23,7 @@ class ThinkingDelta:
 
 
 _JOINED_FIELD = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+_NEEDED_TEXT = {"text": ("text",), "tool_use": ("id", "name")}
 _CUT_SHORT = {"max_tokens", "model_context_window_exceeded", "refusal", "schema_enforcement_failed"}
 
 
@@ -38,6 +39,12 @@ class Accumulator:
             return self._add(event)
         except (KeyError, TypeError, AttributeError) as error:
             raise BrokenReply(f"The stream held a malformed event ({error!r}).") from error
+
+    def add_whole(self, message: Any) -> list[TextDelta | ThinkingDelta]:
+        """Take the finished message from a server that does not stream."""
+        self.message, self._stopped = whole(message), True
+        self._blocks = dict(enumerate(message["content"]))
+        return [TextDelta(block["text"]) for block in message["content"] if block["type"] == "text"]
 
     def _add(self, event: dict[str, Any]) -> TextDelta | ThinkingDelta | None:
         match event["type"]:
@@ -95,13 +102,19 @@ def _given(values: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
+def _is_block(block: Any) -> bool:
+    if not isinstance(block, dict) or not isinstance(block.get("type"), str):
+        return False
+    return all(isinstance(block.get(name), str) for name in _NEEDED_TEXT.get(block["type"], ()))
+
+
 def whole(message: Any) -> dict[str, Any]:
     """Check that a response body is a finished message."""
     if not (
         isinstance(message, dict)
         and isinstance(message.get("stop_reason"), str)
         and isinstance(message.get("content"), list)
-        and all(isinstance(block, dict) and "type" in block for block in message["content"])
+        and all(map(_is_block, message["content"]))
     ):
         raise BrokenReply("The response is not a finished message.")
     return message

@@ -76,14 +76,23 @@ def _start(client: Client, http: Http, stream_type: type) -> Any:
 _UNREADABLE = (json.JSONDecodeError, UnicodeDecodeError)
 
 
+def _ignored_stream(response: httpx2.Response) -> bool:
+    """Some proxies and most hand-written mocks answer with one JSON body whatever was asked."""
+    return bool(response.headers.get("content-type", "").startswith("application/json"))
+
+
 def perform(client: Client, http: Http) -> Iterator[TextDelta | ThinkingDelta]:
     try:
         http.result = _start(client, http, anthropic.Stream[object])
         if http.stream:
             with http.result as events:
-                for event in events:
-                    if (delta := http.stream.add(event)) and http.shows_deltas:
-                        yield delta
+                if _ignored_stream(events.response):
+                    deltas = http.stream.add_whole(json.loads(events.response.read()))
+                    yield from deltas if http.shows_deltas else ()
+                else:
+                    for event in events:
+                        if (delta := http.stream.add(event)) and http.shows_deltas:
+                            yield delta
             http.result = http.stream.finish()
     except _UNREADABLE as error:
         raise BrokenReply("The response is not JSON.") from error
@@ -94,9 +103,14 @@ async def aperform(client: Client, http: Http) -> AsyncIterator[TextDelta | Thin
         http.result = await _start(client, http, anthropic.AsyncStream[object])
         if http.stream:
             async with http.result as events:
-                async for event in events:
-                    if (delta := http.stream.add(event)) and http.shows_deltas:
-                        yield delta
+                if _ignored_stream(events.response):
+                    deltas = http.stream.add_whole(json.loads(await events.response.aread()))
+                    for text in deltas if http.shows_deltas else ():
+                        yield text
+                else:
+                    async for event in events:
+                        if (delta := http.stream.add(event)) and http.shows_deltas:
+                            yield delta
             http.result = http.stream.finish()
     except _UNREADABLE as error:
         raise BrokenReply("The response is not JSON.") from error

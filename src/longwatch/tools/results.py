@@ -1,9 +1,10 @@
 """From what a tool returned to what the model sees and the journal keeps."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
+from enum import Enum
 from typing import Any
 
 import msgspec
@@ -15,7 +16,7 @@ from longwatch.context.facts import make_fact
 from longwatch.context.trim import cap, project
 from longwatch.errors import InputError
 from longwatch.journal.events import Block, Fact
-from longwatch.text import clean, from_json, inert, to_json
+from longwatch.text import clean, from_json, inert, map_strings, to_json
 from longwatch.tools.pins import pinned_values
 from longwatch.tools.schema import Arguments
 from longwatch.tools.tool import Tool
@@ -115,8 +116,17 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float | Decimal):
         # NaN as null would read as "no value".
         return (value if isinstance(value, Decimal) else float(value)) if Decimal(value).is_finite() else str(value)
-    if isinstance(value, bytes):
+    if isinstance(value, bytes | bytearray):
         return value.decode(errors="replace")
     if isinstance(value, pydantic.BaseModel):
         return _plain(value.model_dump())
-    return to_jsonable_python(value, fallback=str)
+    if isinstance(value, Collection) and not isinstance(value, Enum):
+        return _plain(dict(value) if hasattr(value, "keys") else list(value))  # such as a database row
+    return map_strings(to_jsonable_python(value, fallback=_described), clean)
+
+
+def _described(value: Any) -> str:
+    text = str(value)
+    if text == object.__repr__(value):  # an address, which would pass for a result
+        raise TypeError(f"{type(value).__name__} has no JSON form. Return a dict, a dataclass or a Pydantic model.")
+    return text

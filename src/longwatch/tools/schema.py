@@ -1,6 +1,8 @@
 """A tool's input schema, and the check of arguments against it."""
 
+import functools
 import inspect
+import types
 import typing
 from collections.abc import Callable
 from typing import Any
@@ -15,17 +17,37 @@ Arguments = dict[str, Any]
 Validator = Callable[[Arguments], Arguments]
 
 
+def name_of(function: Any) -> str:
+    if isinstance(function, functools.partial):
+        return name_of(function.func)
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _source(function: Any) -> Any:
+    """The function as it was written, under any decorators, partial or callable object."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return _source(function.func)
+    return function if inspect.isroutine(function) else _source(function.__call__)
+
+
 def from_function(function: Callable[..., Any], hidden: type) -> tuple[str, dict[str, Any], Validator, list[str]]:
     """Description, schema, validator, and the parameters of type `hidden`, which the model does not see."""
     from anthropic import beta_tool
 
+    name, source = name_of(function), _source(function)
+    bound = function.keywords if isinstance(function, functools.partial) else {}  # the model must not replace these
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
+    # Only the parameters' hints: the return type may be one that is imported for type checkers alone.
+    written = types.SimpleNamespace(
+        __annotations__={p.name: p.annotation for p in parameters if p.annotation is not p.empty}
+    )
     try:
-        hints = typing.get_type_hints(function, include_extras=True)
+        hints = typing.get_type_hints(written, getattr(source, "__globals__", {}), include_extras=True)
     except NameError as error:
-        raise ConfigError(f"The type hints of {function.__name__} cannot be resolved: {error}.") from error
-    parameters = inspect.signature(function).parameters.values()
+        raise ConfigError(f"The type hints of {name} cannot be resolved: {error}.") from error
     if any(p.kind in (p.VAR_POSITIONAL, p.POSITIONAL_ONLY) for p in parameters):
-        raise ConfigError(f"{function.__name__} has positional-only parameters, but the model passes them by name.")
+        raise ConfigError(f"{name} has positional-only parameters, but the model passes them by name.")
     injected = [p.name for p in parameters if hidden in (hints.get(p.name), *typing.get_args(hints.get(p.name)))]
     shown = [
         p.replace(kind=p.kind if p.kind is p.VAR_KEYWORD else p.KEYWORD_ONLY, annotation=hints.get(p.name, Any))
@@ -37,16 +59,18 @@ def from_function(function: Callable[..., Any], hidden: type) -> tuple[str, dict
     def stand_in(**arguments: Any) -> Any:
         return arguments
 
-    stand_in.__name__, stand_in.__doc__ = function.__name__, function.__doc__
+    stand_in.__name__, stand_in.__doc__ = name, source.__doc__
     stand_in.__annotations__ = {p.name: p.annotation for p in shown}
     stand_in.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
     try:
         described = beta_tool(stand_in)
     except pydantic.PydanticUserError as error:
-        raise ConfigError(f"A parameter of {function.__name__} has no JSON form: {error.message}") from error
+        raise ConfigError(f"A parameter of {name} has no JSON form: {error.message}") from error
     checked = pydantic.validate_call(config={"allow_inf_nan": False})(stand_in)
 
     def validate(arguments: Arguments) -> Arguments:
+        if fixed := sorted(arguments.keys() & {*bound, *injected}):  # **kwargs would let them through
+            raise ToolError(f"Invalid arguments: {', '.join(fixed)} cannot be given.", "validation")
         try:
             return typing.cast(Arguments, checked(**arguments))
         except pydantic.ValidationError as error:

@@ -4,8 +4,8 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, TypeVar, cast, overload
+from dataclasses import KW_ONLY, dataclass, field, fields
+from typing import Any, NamedTuple, TypeVar, cast, overload
 
 from longwatch.context.trim import read_paths
 from longwatch.errors import ConfigError
@@ -72,8 +72,18 @@ class Tool:
         return {"name": self.name, **described, "input_schema": self.input_schema, **self.definition}
 
 
+_DECLARED = "__longwatch_tool__"
+_OPTIONS = {item.name for item in fields(Tool)} - {"input_schema", "run", "validate"}
+
+
+class _Declaration(NamedTuple):
+    wrapper: Callable[..., Any]
+    options: dict[str, Any]
+    tool: Tool | None
+
+
 @overload
-def tool(function: F, /) -> F: ...
+def tool(function: F, /, **options: Any) -> F: ...
 @overload
 def tool(*, name: str | None = None, description: str | None = None, **options: Any) -> Callable[[F], F]: ...
 def tool(function: Any = None, /, **options: Any) -> Any:
@@ -81,13 +91,21 @@ def tool(function: Any = None, /, **options: Any) -> Any:
 
     def declare(function: F) -> F:
         # A wrapper, because a bound method takes no attributes and one function may be declared twice.
-        @functools.wraps(function)
-        def declared(*args: Any, **kwargs: Any) -> Any:
+        def plain(*args: Any, **kwargs: Any) -> Any:
             return function(*args, **kwargs)
 
-        declared.__longwatch_tool__ = from_function(function, **options)  # type: ignore[attr-defined]
+        async def awaiting(*args: Any, **kwargs: Any) -> Any:
+            return await function(*args, **kwargs)
+
+        declared = functools.wraps(function)(awaiting if inspect.iscoroutinefunction(function) else plain)
+        # A method has no schema until it is bound.
+        is_method = next(iter(inspect.signature(function).parameters), None) in ("self", "cls")
+        made = None if is_method else from_function(function, **options)
+        vars(declared)[_DECLARED] = _Declaration(declared, options, made)
         return cast(F, declared)
 
+    if function is not None and not callable(function):
+        raise ConfigError(f"lw.tool takes a function, not {function!r:.80}. Options go by name: lw.tool(name=...).")
     return declare(function) if function else declare
 
 
@@ -97,19 +115,27 @@ def from_function(function: Callable[..., Any], **options: Any) -> Tool:
     def run(arguments: Arguments, call: Call) -> Any:
         return function(**arguments, **dict.fromkeys(injected, call))
 
-    defaults: dict[str, Any] = {"name": function.__name__, "description": description}
+    defaults: dict[str, Any] = {"name": schema.name_of(function), "description": description}
+    if unknown := options.keys() - _OPTIONS:
+        raise ConfigError(f"{defaults['name']}: a tool has no option {min(unknown)!r}. It has {sorted(_OPTIONS)}.")
     made = Tool(input_schema=input_schema, run=run, validate=validate, **(defaults | options))
     made.is_async = inspect.iscoroutinefunction(function)
     return made
 
 
 def as_tool(item: object) -> Tool:
+    from anthropic.lib.tools import BetaAsyncFunctionTool, BetaFunctionTool
+
     if isinstance(item, Tool):
         return item
-    if inspect.ismethod(item) and hasattr(item, "__longwatch_tool__"):
-        raise ConfigError(f"Decorate the bound method instead: lw.tool(...)(instance.{item.__name__}).")
-    if declared := getattr(item, "__longwatch_tool__", None):
-        return declared  # type: ignore[no-any-return]
-    if inspect.isroutine(item):
-        return from_function(item)
+    if isinstance(item, BetaFunctionTool | BetaAsyncFunctionTool):
+        return from_function(item.func, name=item.name, description=item.description)
+    if callable(item) and not isinstance(item, type):
+        declared = getattr(item.func if isinstance(item, functools.partial) else item, _DECLARED, None)
+        if declared and declared.wrapper is item:
+            if declared.tool is None:
+                raise ConfigError(f"{schema.name_of(item)} is a method. Pass it from an instance.")
+            return cast(Tool, declared.tool)
+        # It has been bound or wrapped since it was declared, and what was put around it must run too.
+        return from_function(item, **(declared.options if declared else {}))
     raise ConfigError(f"A tool is a function, an lw.Tool or a server tool's definition, not {item!r:.80}.")
