@@ -64,7 +64,7 @@ def build(state: State, cut: int, room: Room, summary: str) -> tuple[list[Block 
     restated: list[Block | int] = []
     task, current = (held if held and held.seq < kept_from else None for held in (state.task, state.current))
     if task and (not state.current or task.seq != state.current.seq):
-        restated.append(text_block("<longwatch:note>The user's first message was:</longwatch:note>"))
+        restated.append(text_block("<longwatch:note>The user's first request was:</longwatch:note>"))
         if tokens_of(task) * state.scale <= room.task:
             restated.append(task.seq)
         else:
@@ -74,7 +74,11 @@ def build(state: State, cut: int, room: Room, summary: str) -> tuple[list[Block 
         note = "The request that you are working on, repeated; the steps so far still count:"
         restated += [text_block(f"<longwatch:note>{note}</longwatch:note>"), current.seq]
 
-    entries = state.words.choose(kept_from, chars(room.words), {held.seq for held in (task, current) if held})
+    skip = {held.seq for held in (task, current) if held}
+    task_tokens = min(room.task, round(tokens_of(task) * state.scale))
+    entries = state.words.vital(kept_from, chars(max(room.task - task_tokens, room.task // 4)), skip)
+    entries += state.words.choose(kept_from, chars(room.words), skip)
+    entries.sort(key=lambda entry: entry.seq)
     if entries:
         lines = [f'<longwatch:said by="{entry.speaker}">{entry.text}</longwatch:said>' for entry in entries]
         sections.append(tagged("earlier-words", "\n".join(lines)))

@@ -57,7 +57,7 @@ def find_stale(state: State, context: Context) -> Stale:
             if steps >= context.keep_steps and counted >= context.keep_tokens:
                 leaving = state.window.size.tokens * state.scale - kept
                 capped = context.index_tokens + context.actions_tokens + context.words_tokens // 4
-                task = 0.0 if state.task is state.current else min(tokens_of(state.task), context.task_tokens)
+                task = 0.0 if state.task == state.current else min(tokens_of(state.task), context.task_tokens)
                 return Stale(cut, leaving, kept, _held(state, cut) + SUMMARY_TOKENS + task + capped)
     return Stale()
 

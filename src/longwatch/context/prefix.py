@@ -11,7 +11,7 @@ from longwatch.journal.events import Block, Configured
 
 _TOOL_PROMPT_TOKENS, _TOOL_PROMPT_BOUND = 350, 1_000  # the API's own instructions for using tools
 _SERVER_TOOL_BOUND = 10_000  # a server tool's definition is not in the request
-_MOST_MARKERS = 3  # one is always left for the newest message
+_MOST_MARKERS = 2  # the others are for the newest message, and for the last write when lookback cannot reach it
 
 
 def marker(ttl: str) -> dict[str, str]:

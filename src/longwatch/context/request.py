@@ -65,7 +65,7 @@ def render(
     betas += [_EDIT_BETAS[e["type"].split("_")[0]] for e in options.get("context_management", {}).get("edits", ())]
     if "block_binding" in options.get("thinking", ()):
         betas.append("thinking-binding-controls-2026-08-01")
-    if state.window.starts_with_summary and "signature" not in messages[0].parts[0].block():
+    if state.window.starts_with_summary and not state.window.summary_is_signed:
         betas.append(_EDIT_BETAS["compact"])
     elif "compaction" in options or state.window.starts_with_summary:
         betas.append("compact-2026-09-04")

@@ -75,13 +75,15 @@ class Context:
         for name, minimum in (("compact_at_tokens", 50_000), ("clear_thinking", 1)):
             if getattr(self, name) is not None:
                 _at_least(name, getattr(self, name), minimum)
+        if not isinstance(self.clear_tool_results, dict | None):
+            raise ConfigError("Context.clear_tool_results is a dict of settings; {} takes the defaults.")
         for name, value in (self.clear_tool_results or {}).items():
             if name in ("at_tokens", "keep", "at_least_tokens"):
                 _at_least(f"clear_tool_results[{name!r}]", value, 0 if name == "keep" else 1)
-            elif name != "exclude_tools" or not isinstance(value, list):
+            elif name != "exclude_tools" or not isinstance(value, list) or not all(isinstance(v, str) for v in value):
                 raise ConfigError(
                     f"Context.clear_tool_results cannot use {name}={value!r}. It takes the numbers at_tokens, keep "
-                    "and at_least_tokens, and the list exclude_tools."
+                    "and at_least_tokens, and the list of names exclude_tools."
                 )
 
     def server_edits(self) -> list[dict[str, Any]]:
@@ -109,7 +111,7 @@ class Context:
 
 
 def _at_least(name: str, value: object, minimum: int) -> None:
-    if not isinstance(value, int) or value < minimum:
+    if type(value) is not int or value < minimum:
         raise ConfigError(f"Context.{name} must be a whole number of at least {minimum:,}, not {value!r}.")
 
 
@@ -120,9 +122,10 @@ class Limits:
     ceiling: int
     max_bytes: int
     max_media: int
+    prefix_tokens: int = 0  # what the system prompt and tools take of the budget
 
     @classmethod
-    def of(cls, spec: Spec, context: Context, max_tokens: int | None, max_bytes: int) -> Self:
+    def of(cls, spec: Spec, context: Context, max_tokens: int | None, max_bytes: int, prefix_tokens: int = 0) -> Self:
         wanted = max_tokens or min(context.reserve_tokens, spec.window // 5)
         reserve = min(wanted, spec.max_output, spec.window // 2)
         budget = spec.window - reserve - spec.window // 50  # the margin is for count_tokens being an estimate
@@ -131,13 +134,13 @@ class Limits:
             ceiling = min(budget, context.ceiling_tokens)
             if spec.prices and spec.prices.long:  # past this size the whole request is billed at a higher rate
                 ceiling = min(ceiling, spec.prices.long[0] * 19 // 20)
-        return cls(reserve, budget, ceiling, max_bytes * 19 // 20, spec.max_media)
+        return cls(reserve, budget, ceiling, max_bytes * 19 // 20, spec.max_media, prefix_tokens)
 
     def result_chars(self, context: Context, calls: int) -> int:
         """The cap on each result of a step."""
         wanted = min(context.result_chars, max(LEAST_RESULT_CHARS, context.step_chars // calls))
-        # At about three characters a token, this leaves two thirds of the budget for everything else.
-        return max(200, min(wanted, self.budget // calls))
+        # A character can be a whole token, as in Chinese, and the results must still leave room for the rest.
+        return max(200, min(wanted, (self.budget - self.prefix_tokens) // (2 * calls)))
 
     @property
     def facts_chars(self) -> int:

@@ -78,9 +78,9 @@ class State(Struct):
     container: str | None = None
     anchor: Anchor | None = None
     scale: float = 1.0  # real tokens for each one that we guess
-    stale_thinking: bool = False  # the window holds thinking that the server must be told to drop
+    stale_thinking_seq: int = 0  # the reply whose thinking an edit has unbound, but that had to keep it
     summary: str = ""
-    folds: int = 0
+    folds: int = 0  # dropping media counts, since it too leaves something to recall
     kept_from: int = 1  # the first event that no fold has taken
     stale_token_steps: int = 0
     failed_summaries: int = 0
@@ -91,6 +91,11 @@ class State(Struct):
     @property
     def status(self) -> str:
         return "running" if self.turn.running else self.turn.ended.status if self.turn.ended else "new"
+
+    @property
+    def stale_thinking(self) -> bool:
+        """Whether the window holds thinking that the server must be told to drop."""
+        return bool(self.stale_thinking_seq)
 
     def guess(self) -> tuple[float, int]:
         """Our own guess at the next request's tokens, and a bound on them."""
@@ -162,7 +167,8 @@ class State(Struct):
         text = readable(event.content, self.seq)
         self.words.add(self.seq, event.priority, "user", text)
         self.index.note(text, SAID, self.steps, self.seq)
-        self.task = self.task or received
+        if not self.task and event.priority < 4:  # a greeting is not the task
+            self.task = received
         if not (event.steering and self.turn.running):
             self.current, self.container = received, None
             self.turn = Turn(running=True, input_id=event.input_id, tool_choice=event.tool_choice)
@@ -255,6 +261,7 @@ class State(Struct):
             if held and held.seq in seqs:
                 held.parts = Window([Message("user", held.parts)]).without_media(seqs).messages[0].parts
         self._edit(self.window.without_media(seqs))
+        self.folds += 1
         self.cache.folded()
 
     def _edit(self, window: Window, keep_thinking: bool = False, keep_open_turn: bool = True) -> None:
@@ -263,6 +270,8 @@ class State(Struct):
             if any(map(cites_by_index, window.parts())):
                 window = window.without_citations()
             window = window.without_thinking(keep=window.open_turn() if keep_open_turn else None)
-            self.stale_thinking = any(part.type in THINKING_TYPES for part in window.parts())
+            self.stale_thinking_seq = max((p.seq for p in window.parts() if p.type in THINKING_TYPES), default=0)
+        elif all(part.seq != self.stale_thinking_seq for part in window.parts()):
+            self.stale_thinking_seq = 0
         self._drop_paused()
         self.window, self.anchor = window, None

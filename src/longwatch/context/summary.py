@@ -23,6 +23,12 @@ Write under {words} words, as plain text, and call no tool."""
 _LEAST_CHARS = 20
 
 
+def asking(leaving: list[Message], instructions: str = _INSTRUCTIONS) -> list[Message]:
+    """Ask in a turn of its own: straight after results, the API wants thinking that a fold may have stripped."""
+    reply, ask = (Part.of(text_block(text), 0) for text in ("(Pausing here.)", tagged("summarize", instructions)))
+    return [*leaving, Message("assistant", [reply]), Message("user", [ask])]
+
+
 def summary_request(state: State, shape: Shape, cut: int, server: bool, cold: bool, room_tokens: int) -> Request:
     """Send exactly the messages that are leaving, so that the call reads them from the cache."""
     assert state.prefix
@@ -36,8 +42,7 @@ def summary_request(state: State, shape: Shape, cut: int, server: bool, cold: bo
     if server:
         overrides["compaction"] = {"type": "summarize", "instructions": instructions}
     else:
-        ask = Part.of(text_block(tagged("summarize", instructions)), state.seq)
-        messages[-1] = Message("user", [*messages[-1].parts, ask])
+        messages = asking(messages, instructions)
         if state.failed_summaries:  # costs the cache, so only once the model has shown that it will not just write
             overrides["tool_choice"] = {"type": "none"} if state.prefix.config.tools else None
     # Writing a cold prefix that is about to leave would only add the write premium.

@@ -101,6 +101,11 @@ class Window(Struct, dict=True):
     def starts_with_summary(self) -> bool:
         return bool(self.messages) and self.messages[0].role == "assistant"
 
+    @property
+    def summary_is_signed(self) -> bool:
+        """On-demand compaction signs its block, and threshold compaction does not."""
+        return self.starts_with_summary and self.messages[0].parts[0].block().get("signature") is not None
+
     def open_turn(self) -> Message | None:
         """The reply whose calls the newest message answers."""
         if len(self.messages) > 1 and self.messages[-1].parts[0].type == "tool_result":

@@ -7,6 +7,7 @@ answers and tool results, and P4 is chatter. An input or a tool can be given ano
 import re
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from longwatch.context.trim import cap_text
 from longwatch.journal.events import Block
@@ -19,6 +20,7 @@ _CHATTER = re.compile(
 _RULE = re.compile(r"\b(?:never|always|must|do not|don['’]?t|from now on|under no|at most|no more than)\b", re.I)  # noqa: RUF001
 _ENTRY_CHARS = {1: 16_000, 2: 4_000, 3: 600, 4: 200}
 _MOST_ACTIONS = 200
+_LEAST_VITAL_CHARS, _NOTE_CHARS = 300, 150
 
 
 class Entry(Struct, array_like=True):
@@ -45,14 +47,27 @@ class Words(Struct):
         self.action_count += 1
         del self.actions[:-_MOST_ACTIONS]
 
+    def vital(self, before_seq: int, limit_chars: int, skip: set[int]) -> list[Entry]:
+        """P1 has room of its own. When that runs short, long entries shrink to a reference before any is left out."""
+        leaving = [e for e in self.entries if e.priority == 1 and e.seq < before_seq and e.seq not in skip]
+        leaving = leaving[-max(1, limit_chars // _LEAST_VITAL_CHARS) :]
+        chosen = []
+        for n, entry in enumerate(sorted(leaving, key=_chars)):
+            share = max(_LEAST_VITAL_CHARS, limit_chars // (len(leaving) - n))
+            if len(entry.text) > share:
+                entry = replace(entry, text=cap_text(entry.text, share - _NOTE_CHARS, entry.seq, with_index=False))
+            chosen.append(entry)
+            limit_chars -= _chars(entry)
+        return chosen
+
     def choose(self, before_seq: int, limit_chars: int, skip: set[int]) -> list[Entry]:
-        """What to repeat, oldest first. Chatter is the first to go, then old P3, and recent P2 last."""
-        leaving = [entry for entry in self.entries if entry.seq < before_seq and entry.seq not in skip]
+        """What to repeat below P1. Chatter is the first to go, then old P3, and recent P2 last."""
+        leaving = [e for e in self.entries if e.priority > 1 and e.seq < before_seq and e.seq not in skip]
         leaving.sort(key=lambda entry: (entry.priority, -entry.seq))
         rules = _fitting([entry for entry in leaving if entry.is_rule and entry.priority == 2], limit_chars // 2)
         first = {entry.seq for entry in rules}
         leaving.sort(key=lambda entry: (entry.priority, entry.seq not in first))
-        chosen = _fitting([entry for entry in leaving if entry.priority <= 2], limit_chars)
+        chosen = _fitting([entry for entry in leaving if entry.priority == 2], limit_chars)
         # Every carried token is read again on each step, so the rest does not get all the room that is left.
         for priority in (3, 4):
             room = limit_chars // 4 - sum(map(_chars, chosen))
@@ -60,7 +75,7 @@ class Words(Struct):
             chosen += (fitted := _fitting(candidates, room))
             if len(fitted) < len(candidates):
                 break
-        return sorted(chosen, key=lambda entry: entry.seq)
+        return chosen
 
     def forget(self, before_seq: int, carried: set[int]) -> None:
         self.entries = [entry for entry in self.entries if entry.seq >= before_seq or entry.seq in carried]

@@ -5,15 +5,13 @@ from longwatch.context.folds import NoRoom, Plan, Stale
 from longwatch.context.request import Measure, measure, render
 from longwatch.context.settings import Limits
 from longwatch.engine.effects import Flow
-from longwatch.engine.fold import fold
+from longwatch.engine.fold import count_tokens, fold
 from longwatch.engine.log import Log
 from longwatch.engine.setup import Setup, Stopped
 from longwatch.engine.shape import choose_ttl, shape_request
 from longwatch.journal.events import Counted, Folded, MediaDropped, Told, Unpinned
-from longwatch.model.faults import CALL_ERRORS, classify
 from longwatch.model.prices import USUAL_RATIOS
 from longwatch.model.table import Spec
-from longwatch.model.transport import COUNT_TOKENS, Http
 
 _ROUNDS = 6
 _UNCOUNTED_MARGIN = 1.1
@@ -32,14 +30,21 @@ def fit(log: Log, setup: Setup, spec: Spec, limits: Limits) -> Flow[Stale]:
     """Returns what the next fold would take, since the request marks that place in the cache."""
     state, context = log.state, setup.context
     yield from _configure(log, setup, spec, limits)
-    if state.window.starts_with_summary and not spec.compaction and not context.compact_at_tokens:
-        # This model cannot read the server's block, so its text moves into a carry-over.
+    if state.window.starts_with_summary and (
+        not spec.compaction or (context.compact_at_tokens and state.window.summary_is_signed)
+    ):
+        # This request cannot take the server's block, so its text moves into a carry-over.
         yield from fold(log, setup, spec, Plan("model", 1, folds.room_for(state, context, limits.budget), True), False)
 
     for attempt in range(_ROUNDS):
         if seqs := folds.media_to_drop(state, limits):
             log.add(MediaDropped(seqs, "The request had too many bytes, images or pages."))
+            if state.prefix and state.prefix.config != setup.config:  # an agent without tools now needs `recall`
+                log.add(setup.config)
         stale = folds.find_stale(state, context)
+        if state.window.size.media > limits.max_media:
+            yield from fold(log, setup, spec, _media_plan(log, setup, limits))
+            continue
         size = yield from _size(log, setup, spec, limits)
         budget = _budget(log, limits, size)
         if size.tokens <= budget:
@@ -59,11 +64,21 @@ def fit(log: Log, setup: Setup, spec: Spec, limits: Limits) -> Flow[Stale]:
     raise Stopped("context_overflow", f"The request does not fit {spec.id} even with all earlier steps folded.")
 
 
+def _media_plan(log: Log, setup: Setup, limits: Limits) -> Plan:
+    """Files that a server tool fetched are part of a reply, which cannot be edited, so only a fold takes them."""
+    state = log.state
+    held = sum(part.media for part in state.current.parts) if state.current else 0
+    if held > limits.max_media:
+        message = f"The message has {held} images or PDF pages, and this model takes {limits.max_media}."
+        raise Stopped("context_overflow", message)
+    messages = state.window.messages
+    fetched = [sum(m.size.media for m in messages[cut:] if m.role == "assistant") for cut in range(len(messages))]
+    cut = next((cut for cut in state.window.cuts() if held + fetched[cut] <= limits.max_media // 2), len(messages))
+    return Plan("media", cut, folds.room_for(state, setup.context, limits.budget), required=True)
+
+
 def _budget(log: Log, limits: Limits, size: Measure) -> float:
     used = log.state.window.size
-    if used.media > limits.max_media:
-        message = f"The message has {used.media} images or PDF pages, and this model takes {limits.max_media}."
-        raise Stopped("context_overflow", message)
     budget = limits.budget if size.exact or size.bound <= limits.budget else limits.budget / _UNCOUNTED_MARGIN
     # Bytes that dropping media did not remove are text, which only a fold can take.
     return min(budget, size.tokens * limits.max_bytes / used.bytes) if used.bytes > limits.max_bytes else budget
@@ -93,19 +108,9 @@ def _size(log: Log, setup: Setup, spec: Spec, limits: Limits) -> Flow[Measure]:
     state = log.state
     size = measure(state, spec.id)
     wanted = size.bound > limits.budget or setup.context.count == "always"
-    if size.exact or not wanted or spec.id in setup.catalog.cannot_count or state.window.size.bytes > limits.max_bytes:
+    if size.exact or not wanted or state.window.size.bytes > limits.max_bytes:
         return size
     shape = shape_request(state, setup, spec, limits.max_tokens, Stale(), log.clock.now())
-    request = render(state, shape, counting=True)
-    http = Http(COUNT_TOKENS, request.body, request.betas, silence_seconds=30)
-    log.commit()
-    try:
-        yield http
-    except CALL_ERRORS as error:  # counting is a help, and an overflow is recovered from without it
-        if classify(error, log.clock.now()).reason in ("not_found", "permission"):
-            setup.catalog.cannot_count.add(spec.id)
-        return size
-    counted = http.result if isinstance(http.result, dict) else {}
-    if tokens := counted.get("input_tokens") or counted.get("inputTokens"):  # the second is Bedrock's
+    if tokens := (yield from count_tokens(log, setup, spec, render(state, shape, counting=True))):
         log.add(Counted(spec.id, tokens))
     return measure(state, spec.id)

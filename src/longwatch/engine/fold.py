@@ -5,9 +5,9 @@ from typing import Literal
 
 from longwatch.context import carry
 from longwatch.context.folds import Plan, Stale
-from longwatch.context.request import measure
+from longwatch.context.request import Request, measure, render
 from longwatch.context.state import State
-from longwatch.context.summary import read_summary, summary_request
+from longwatch.context.summary import asking, read_summary, summary_request
 from longwatch.context.window import BYTES_PER_TOKEN, Size, cites_by_index
 from longwatch.engine.effects import Flow
 from longwatch.engine.log import Log
@@ -17,10 +17,9 @@ from longwatch.journal.events import Block, Folded, Spend, SummaryFailed
 from longwatch.model.faults import CALL_ERRORS, classify
 from longwatch.model.stream import Accumulator
 from longwatch.model.table import Spec
-from longwatch.model.transport import MESSAGES, Http
+from longwatch.model.transport import COUNT_TOKENS, MESSAGES, Http
 
 _SUMMARY_MAX_TOKENS = 16_000  # thinking spends it too
-_INSTRUCTION_TOKENS = 300
 
 
 def fold(log: Log, setup: Setup, spec: Spec, plan: Plan, summarise: bool = True) -> Flow[None]:
@@ -55,7 +54,6 @@ def commit_fold(
         keeps_thinking=(
             bool(block and "signature" in block)
             and state.prefix.same_as(setup.config)
-            and not state.stale_thinking
             and not any(map(cites_by_index, kept))
         ),
         carried=carried,
@@ -72,8 +70,10 @@ def _summarise(log: Log, setup: Setup, spec: Spec, plan: Plan) -> Flow[tuple[Blo
     limits = setup.limits(spec)
     server = spec.compaction and spec.id not in setup.catalog.cannot_compact
     server = server and setup.context.summary == "auto" and not setup.context.compact_at_tokens
+    server = server and state.window.starts_with_summary == state.window.summary_is_signed  # the kinds do not mix
     try:
-        max_tokens = _output_room(state, setup, spec, plan.cut)
+        tokens = yield from _summary_tokens(log, setup, spec, plan.cut)
+        max_tokens = _output_room(state, setup, spec, tokens)
     except Stopped as stopped:
         log.add(SummaryFailed(stopped.failure.message))
         return None, None
@@ -105,14 +105,48 @@ def _summarise(log: Log, setup: Setup, spec: Spec, plan: Plan) -> Flow[tuple[Blo
         return None, None
 
 
-def _output_room(state: State, setup: Setup, spec: Spec, cut: int) -> int:
-    """Raises Stopped if the summary call would itself overflow, or pass the budget."""
+def count_tokens(log: Log, setup: Setup, spec: Spec, request: Request) -> Flow[int | None]:
+    """None if the API will not say. Counting is a help, and an overflow is recovered from without it."""
+    if spec.id in setup.catalog.cannot_count:
+        return None
+    http = Http(COUNT_TOKENS, request.body, request.betas, silence_seconds=30)
+    log.commit()
+    try:
+        yield http
+    except CALL_ERRORS as error:
+        if classify(error, log.clock.now()).reason in ("not_found", "permission"):
+            setup.catalog.cannot_count.add(spec.id)
+        return None
+    counted = http.result if isinstance(http.result, dict) else {}
+    return counted.get("input_tokens") or counted.get("inputTokens")  # the second is Bedrock's
+
+
+def _summary_tokens(log: Log, setup: Setup, spec: Spec, cut: int) -> Flow[int]:
+    """The size of the summary call's prompt. Raises Stopped if it has too many bytes or images to be sent."""
+    state, limits = log.state, setup.limits(spec)
     assert state.prefix
-    leaving = Size().add(part for message in state.window.messages[:cut] for part in message.parts)
-    tokens = round((state.prefix.tokens + leaving.tokens) * state.scale) + _INSTRUCTION_TOKENS
+    messages = asking(state.window.messages[:cut])
+    leaving = Size().add(part for message in messages for part in message.parts)
+    if leaving.bytes > limits.max_bytes or leaving.media > limits.max_media:
+        raise Stopped("context_overflow", "The steps that are leaving have too many bytes or images to summarise.")
+    tokens = round((state.prefix.tokens + leaving.tokens) * state.scale)
+    bound = state.prefix.bound + leaving.bound
+    if "context_management" not in state.prefix.config.options:  # else the last size left out what was cleared
+        bound = min(bound, measure(state, spec.id).bound + messages[-1].size.bound)
+    if bound > limits.budget:
+        shape = shape_request(state, setup, spec, limits.max_tokens, Stale(), log.clock.now())
+        shape.markers, shape.overrides["context_management"] = [], None
+        request = render(state, shape, counting=True, messages=messages)
+        tokens = (yield from count_tokens(log, setup, spec, request)) or tokens
+    return tokens
+
+
+def _output_room(state: State, setup: Setup, spec: Spec, tokens: int) -> int:
+    """Raises Stopped if the summary call would itself overflow, or pass the budget."""
     room = min(spec.max_output, spec.window - tokens)
-    if room < min(carry.SUMMARY_TOKENS, spec.window // 20):
+    thinking = setup.thinking_budget(spec)
+    if room < thinking + min(carry.SUMMARY_TOKENS, spec.window // 20):
         raise Stopped(
             "context_overflow", f"The steps that are leaving do not fit {spec.id}, so it cannot summarise them."
         )
-    return setup.budget.output_allowed(state.spend, spec, tokens, "5m", room)
+    return setup.budget.output_allowed(state.spend, spec, tokens, "5m", room, thinking)
