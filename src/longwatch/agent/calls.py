@@ -78,7 +78,7 @@ class Calls:
         limits, count = self.limits, self._count
         chars = limits.result_chars(self.box.context, count)
         if tool and tool.result_chars:
-            chars = max(200, min(tool.result_chars, limits.budget // count))
+            chars = max(200, min(tool.result_chars, (limits.budget - limits.prefix_tokens) // (2 * count)))
         return Space(chars, limits.budget // (2 * count), limits.max_media // count)
 
     def _start(self, call: OpenCall) -> Job | None:

@@ -89,7 +89,7 @@ def build(state: State, cut: int, room: Room, summary: str) -> tuple[list[Block 
         if refs:
             sections.append(f"The newest tool results did not fit. Read them with recall, refs {', '.join(refs)}.")
     facts = state.facts.block()
-    if words := state.index.best(state.steps, kept_from, chars(room.index), "\n".join([*sections, facts])):
+    if words := state.index.best(kept_from, chars(room.index), "\n".join([*sections, facts])):
         sections.append(tagged("identifiers-seen", " ".join(words)))
 
     carry: list[Block | int] = [text_block(facts)] if facts else []

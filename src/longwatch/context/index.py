@@ -1,9 +1,8 @@
 """Identifiers that the session has seen, ranked by how likely the model is to need them again."""
 
-import heapq
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from msgspec import Struct
 
@@ -12,16 +11,26 @@ _NOT_PROSE = re.compile(r"[\d_/@.]|[a-z][A-Z]|[A-Z]{2}")
 _ESCAPE = re.compile(r"\\[nrt]")
 
 _MOST_WORDS = 12_000
-_HALF_LIFE_STEPS = 100.0
+_HALF_LIFE_STEPS = 100
+_REBASE_STEPS = 10_000  # before the weight of a new mention could overflow
 
 # What the model itself wrote is what it is most likely to write again.
 USED, SAID, SEEN = 6.0, 3.0, 1.0
 
 
-def identifiers(text: str) -> Counter[str]:
+def _words(text: str) -> list[str]:
+    return _WORD.findall(_ESCAPE.sub(" ", text))
+
+
+def identifiers(text: str) -> list[str]:
     """Words that cannot be guessed or paraphrased: ids, paths, addresses, amounts, dates and names in code."""
-    words = Counter(_WORD.findall(_ESCAPE.sub(" ", text)))
-    return Counter({word: words[word] for word in filter(_NOT_PROSE.search, words)})
+    return list(filter(_NOT_PROSE.search, dict.fromkeys(_words(text))))
+
+
+def commonest(text: str) -> list[str]:
+    """A text's identifiers, with the most mentions for their length first."""
+    counts = Counter(_words(text))
+    return sorted(filter(_NOT_PROSE.search, counts), key=lambda word: -counts[word] / (len(word) + 1))
 
 
 def packed(words: Iterable[str], limit_chars: int) -> list[str]:
@@ -36,28 +45,31 @@ def packed(words: Iterable[str], limit_chars: int) -> list[str]:
 
 
 class Index(Struct):
-    words: dict[str, tuple[float, int, int]] = {}  # score, the step it dates from, the last event that showed it
+    """Old mentions do not fade; new ones count for more, which ranks the same and never revisits a word."""
+
+    worth: dict[str, float] = {}  # for each character that listing the word would take
+    shown_in: dict[str, int] = {}  # the last event that put it in view
+    base_step: int = 0
 
     def note(self, text: str, weight: float, step: int, shown_in: int = 0) -> None:
-        words = self.words
-        for word in identifiers(text):
-            if old := words.get(word):
-                score = old[0] * 0.5 ** ((step - old[1]) / _HALF_LIFE_STEPS) + weight
-                words[word] = (score, step, shown_in or old[2])
-            else:
-                words[word] = (weight, step, shown_in)
-        if len(words) > _MOST_WORDS:
-            self.words = {word: words[word] for word in heapq.nlargest(_MOST_WORDS // 2, words, key=self._worth(step))}
+        if step - self.base_step > _REBASE_STEPS:
+            shrink = 0.5 ** ((step - self.base_step) / _HALF_LIFE_STEPS)
+            self.worth, self.base_step = {word: worth * shrink for word, worth in self.worth.items()}, step
+        weight *= 2 ** ((step - self.base_step) / _HALF_LIFE_STEPS)
+        worth, words = self.worth, identifiers(text)
+        for word in words:
+            worth[word] = worth.get(word, 0.0) + weight / (len(word) + 1)
+        if shown_in:
+            self.shown_in.update(dict.fromkeys(words, shown_in))
+        if len(worth) > _MOST_WORDS:
+            kept = self._ranked(worth)[: _MOST_WORDS * 2 // 3]
+            self.worth = {word: worth[word] for word in kept}
+            self.shown_in = {word: self.shown_in[word] for word in kept if word in self.shown_in}
 
-    def best(self, step: int, kept_from_seq: int, limit_chars: int, elsewhere: str) -> list[str]:
+    def best(self, kept_from_seq: int, limit_chars: int, elsewhere: str) -> list[str]:
         """The likeliest words among those that would otherwise be out of view."""
-        shown = identifiers(elsewhere)
-        leaving = [word for word, entry in self.words.items() if entry[2] < kept_from_seq and word not in shown]
-        return sorted(packed(sorted(leaving, key=self._worth(step), reverse=True), limit_chars))
+        shown = {word for word, seq in self.shown_in.items() if seq >= kept_from_seq}.union(identifiers(elsewhere))
+        return sorted(packed(self._ranked(word for word in self.worth if word not in shown), limit_chars))
 
-    def _worth(self, step: int) -> Callable[[str], float]:
-        def worth(word: str) -> float:
-            score, dated, _ = self.words[word]
-            return float(score * 0.5 ** ((step - dated) / _HALF_LIFE_STEPS) / (len(word) + 1))
-
-        return worth
+    def _ranked(self, words: Iterable[str]) -> list[str]:
+        return sorted(words, key=self.worth.__getitem__, reverse=True)

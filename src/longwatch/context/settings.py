@@ -20,14 +20,14 @@ class Context:
     fold: Literal["priced", "when_full"] = "priced"
     keep_steps: int = 10
     keep_tokens: int = 20_000
-    result_chars: int = 16_000
+    result_chars: int = 8_000
     step_chars: int = 64_000
     """For all the results of one step, though each still gets 8,000 characters if the window allows."""
     words_tokens: int = 4_000
     """What a fold keeps verbatim, chosen by priority."""
     task_tokens: int = 8_000
-    index_tokens: int = 8_000
-    actions_tokens: int = 1_000
+    index_tokens: int = 12_000
+    actions_tokens: int = 600
     summary: Literal["auto", "own"] = "auto"
     """"auto" uses the server's compaction where the model has it."""
     count: Literal["when_needed", "always"] = "when_needed"

@@ -14,6 +14,7 @@ from longwatch.context.content import readable
 from longwatch.context.facts import Facts
 from longwatch.context.index import SAID, SEEN, USED, Index
 from longwatch.context.prefix import Prefix
+from longwatch.context.trim import CUT_TAG, INDEXED_CHARS
 from longwatch.context.window import Message, Part, Window, cites_by_index, text_block
 from longwatch.context.words import Words
 from longwatch.journal import events as ev
@@ -135,6 +136,8 @@ class State(Struct):
                 self.summary_after_step = self.steps + 5 * 2 ** min(self.failed_summaries, 5)
             case ev.MediaDropped():
                 self._media_dropped(set(event.seqs))
+            case ev.BlockWithdrawn():
+                self._withdraw(event)
             case ev.ThinkingDropped():
                 self._edit(self.window, keep_open_turn=not event.even_open_turn)
             case ev.Resumed():
@@ -220,6 +223,8 @@ class State(Struct):
         text = readable(event.content, self.seq)
         if event.priority < 4:
             self.index.note(text, SEEN, self.steps, self.seq)
+            if isinstance(event.original, str) and CUT_TAG in text:  # not the fields that `keep` left out on purpose
+                self.index.note(event.original[:INDEXED_CHARS], SEEN, self.steps)
         if not event.error:
             self.words.add(self.seq, event.priority, f"result of {call.name}", text)
         if event.effect:
@@ -262,6 +267,20 @@ class State(Struct):
                 held.parts = Window([Message("user", held.parts)]).without_media(seqs).messages[0].parts
         self._edit(self.window.without_media(seqs))
         self.folds += 1
+        self.cache.folded()
+
+    def _withdraw(self, event: ev.BlockWithdrawn) -> None:
+        refused = self.window.messages[event.message].parts[event.block]
+        note = f'{CUT_TAG}>content that the API refused; recall ref "{refused.seq}"</longwatch:cut>'
+        block = refused.block() | {"content": note} if refused.type == "tool_result" else text_block(note)
+        stand_in = Part.of(block, refused.seq, refused.carried)
+
+        def without(parts: list[Part]) -> list[Part]:
+            return [stand_in if part.wire == refused.wire else part for part in parts]
+
+        if self.task:
+            self.task.parts = without(self.task.parts)
+        self._edit(Window([Message(message.role, without(message.parts)) for message in self.window.messages]))
         self.cache.folded()
 
     def _edit(self, window: Window, keep_thinking: bool = False, keep_open_turn: bool = True) -> None:

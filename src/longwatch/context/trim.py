@@ -5,11 +5,13 @@ from typing import Any
 
 from longwatch.context import media
 from longwatch.context.content import readable
-from longwatch.context.index import identifiers, packed
+from longwatch.context.index import commonest, identifiers, packed
+from longwatch.context.settings import LEAST_RESULT_CHARS
 from longwatch.context.window import text_block
 from longwatch.journal.events import Block
 
 CUT_TAG = "<longwatch:cut"
+INDEXED_CHARS = 500_000  # of one result; reading further would take long and add little
 
 Paths = dict[str, "Paths"]
 _ALWAYS_KEPT = ("error", "errors")
@@ -54,9 +56,10 @@ def cap_text(text: str, limit_chars: int, seq: int, with_index: bool = True) -> 
     start, middle, end = text[:head], text[head:-tail], text[-tail:]
     note = f'{len(middle):,} of {len(text):,} characters not shown; recall ref "{seq}" offset {head}, or search it'
     if with_index:
-        shown = identifiers(f"{start} {end}")
-        hidden = (word for word, _ in identifiers(middle[:2_000_000]).most_common() if word not in shown)
-        if words := packed(hidden, limit_chars // 4):
+        shown = set(identifiers(f"{start} {end}"))
+        hidden = (word for word in commonest(middle[:INDEXED_CHARS]) if word not in shown)
+        # Naming what was cut costs far less than a call to recall it. Only a small window cannot afford the list.
+        if words := packed(hidden, LEAST_RESULT_CHARS // 2 if limit_chars >= LEAST_RESULT_CHARS else limit_chars // 4):
             note += ". They mention: " + " ".join(words)
     capped = f"{start}\n{CUT_TAG}>{note}</longwatch:cut>\n{end}"
     return capped if len(capped) < len(text) else text

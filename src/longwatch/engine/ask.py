@@ -1,11 +1,13 @@
 """Get one reply: fit the request, send it, and climb down the ladder while it fails."""
 
 import logging
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 from longwatch.context.request import measure, render
 from longwatch.context.settings import Limits
+from longwatch.context.state import State
 from longwatch.engine.effects import Discarded, Flow, Show, Sleep
 from longwatch.engine.fit import fit, state_facts
 from longwatch.engine.log import Log
@@ -121,9 +123,23 @@ def _repair(log: Log, setup: Setup, spec: Spec, wish: Wish, fault: Fault, sent_b
             log.add(ev.MediaDropped(seqs, fault.message))
         case "invalid_request" if state.paused:  # such as a resumption token that has expired
             log.add(ev.Told("restart", "<longwatch:note>Your last reply was lost. Begin it again.</longwatch:note>"))
+        case "invalid_request" if place := _refused_block(state, fault.message):
+            log.add(ev.BlockWithdrawn(*place, fault.message))
         case _:
             return False
     return True
+
+
+def _refused_block(state: State, message: str) -> tuple[int, int] | None:
+    """The block of user content that an error names. The current input is not ours to change: its turn fails."""
+    if not (path := re.match(r"messages\.(\d+)\.content\.(\d+)", message)):
+        return None
+    m, b, messages = int(path[1]), int(path[2]), state.window.messages
+    if m >= len(messages) or messages[m].role != "user" or b >= len(messages[m].parts):
+        return None
+    part = messages[m].parts[b]
+    is_plain = part.type == "text" or (part.type == "tool_result" and isinstance(part.block()["content"], str))
+    return None if is_plain or (state.current and part.seq == state.current.seq) else (m, b)
 
 
 def _record(log: Log, setup: Setup, spec: Spec, shape: ev.Shape, message: dict[str, Any], started: float) -> Reply:

@@ -1,10 +1,12 @@
 """Run the user's code under a deadline, from a thread or from an event loop."""
 
 import asyncio
+import contextlib
 import contextvars
 import functools
 import inspect
 import os
+import queue
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -14,20 +16,45 @@ from typing import Any
 from longwatch.engine.effects import Job
 from longwatch.tools.errors import DeadlinePassed
 
+_IDLE_SECONDS = 30
+_idle: "list[queue.SimpleQueue[Callable[[], None]]]" = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
 
 def in_thread(function: Callable[[], Any]) -> "futures.Future[Any]":
-    """A thread of its own, not a pool's: one that hangs must neither take a slot nor keep the process alive."""
+    """Not the standard pool, in which a call that hangs takes a slot for good and keeps the process alive."""
     future: futures.Future[Any] = futures.Future()
     future.set_running_or_notify_cancel()
+    context = contextvars.copy_context()
+    try:
+        tasks = _idle.pop()
+    except IndexError:
+        tasks = queue.SimpleQueue()
+        threading.Thread(target=_work, args=(tasks,), name="longwatch-job", daemon=True).start()
 
     def run() -> None:
         try:
-            future.set_result(function())
+            result = context.run(function)
         except BaseException as error:
+            _idle.append(tasks)
             future.set_exception(error)
+        else:
+            _idle.append(tasks)  # first, so that the caller's next job finds this thread free
+            future.set_result(result)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="longwatch-job", daemon=True).start()
+    tasks.put(run)
     return future
+
+
+def _work(tasks: "queue.SimpleQueue[Callable[[], None]]") -> None:
+    while True:
+        try:
+            tasks.get(timeout=_IDLE_SECONDS)()
+        except queue.Empty:
+            with contextlib.suppress(ValueError):  # it has just been taken, and a task is on its way
+                _idle.remove(tasks)
+                return
 
 
 @functools.cache
@@ -85,7 +112,7 @@ async def _arun(job: Job) -> BaseException | None:
 
 
 async def arun_jobs(jobs: list[Job]) -> None:
-    for interrupt in await asyncio.gather(*map(_arun, jobs)):
+    for interrupt in await asyncio.gather(*map(_arun, jobs)) if len(jobs) > 1 else [await _arun(jobs[0])]:
         if interrupt is not None:
             raise interrupt
 

@@ -1,9 +1,11 @@
 """Everything that a step needs to know besides the session."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 from longwatch.context.cache import write_price
+from longwatch.context.prefix import Prefix
 from longwatch.context.settings import Context, Limits
 from longwatch.context.state import State
 from longwatch.engine.catalog import Catalog
@@ -65,6 +67,10 @@ class Setup:
     def config_for(self, state: State) -> Configured:
         return self.config if state.folds else self.first_config
 
+    @functools.cached_property
+    def _prefix_tokens(self) -> int:
+        return round(Prefix(self.config).tokens)
+
     def thinking_budget(self, spec: Spec) -> int:
         thinking: dict[str, Any] = (self.config.options | spec.options).get("thinking") or {}
         return int(thinking.get("budget_tokens", 0))
@@ -73,4 +79,4 @@ class Setup:
         thinking = self.thinking_budget(spec)
         needed = thinking + self.context.reserve_tokens if thinking else None
         wanted = max_tokens or self.max_tokens or needed
-        return Limits.of(spec, self.context, wanted, self.catalog.platform.max_request_bytes)
+        return Limits.of(spec, self.context, wanted, self.catalog.platform.max_request_bytes, self._prefix_tokens)

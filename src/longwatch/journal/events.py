@@ -202,6 +202,14 @@ class MediaDropped(Event, tag="media_dropped"):
     reason: str
 
 
+class BlockWithdrawn(Event, tag="block_withdrawn"):
+    """A block that the API refused was replaced by a reference, or it would fail every later request too."""
+
+    message: int
+    block: int
+    reason: str
+
+
 class ThinkingDropped(Event, tag="thinking_dropped"):
     reason: str
     even_open_turn: bool = False
