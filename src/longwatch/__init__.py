@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 # Names load on first use, because importing the SDK takes longer than most commands do.
 _HOMES = {
+    "actions.calls": ["ToolCalled", "ToolReturned"],
+    "actions.notices": ["Webhook"],
     "agent.agent": ["Agent"],
     "agent.degraded": ["Degraded"],
-    "agent.outcome": ["Outcome", "ToolCalled", "ToolReturned"],
+    "agent.outcome": ["Outcome"],
     "agent.session": ["PinnedFact", "Session"],
     "context.media": ["image", "pdf"],
     "context.settings": ["Context"],
@@ -15,6 +17,7 @@ _HOMES = {
     "engine.effects": ["Discarded"],
     "errors": [
         "ConfigError",
+        "DecisionError",
         "InputError",
         "LongwatchError",
         "StoreDamaged",
@@ -22,23 +25,32 @@ _HOMES = {
         "UnknownSession",
         "WriterReplaced",
     ],
-    "journal.events": ["Failure"],
+    "escalation.decision": ["Decision", "Situation", "decide"],
+    "escalation.detector": ["asks_for_human"],
+    "escalation.prompt": ["escalation_prompt"],
+    "escalation.settings": ["Escalation", "Screen"],
+    "journal.events": ["Actor", "Clause", "Failure", "Handoff", "Item"],
+    "journal.inbox": ["Inbox"],
     "journal.store": ["Store"],
     "model.prices": ["Prices"],
     "model.retry": ["Retry"],
     "model.stream": ["TextDelta", "ThinkingDelta"],
     "model.table": ["Model"],
     "tools.errors": ["ToolError"],
+    "tools.gates": ["Ask"],
+    "tools.identity": ["Identity"],
+    "tools.limits": ["Limit"],
     "tools.tool": ["Call", "Tool", "tool"],
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 
 if TYPE_CHECKING:
+    from longwatch.actions.calls import ToolCalled as ToolCalled
+    from longwatch.actions.calls import ToolReturned as ToolReturned
+    from longwatch.actions.notices import Webhook as Webhook
     from longwatch.agent.agent import Agent as Agent
     from longwatch.agent.degraded import Degraded as Degraded
     from longwatch.agent.outcome import Outcome as Outcome
-    from longwatch.agent.outcome import ToolCalled as ToolCalled
-    from longwatch.agent.outcome import ToolReturned as ToolReturned
     from longwatch.agent.session import PinnedFact as PinnedFact
     from longwatch.agent.session import Session as Session
     from longwatch.context.media import image as image
@@ -47,13 +59,26 @@ if TYPE_CHECKING:
     from longwatch.engine.catalog import MovingAliasWarning as MovingAliasWarning
     from longwatch.engine.effects import Discarded as Discarded
     from longwatch.errors import ConfigError as ConfigError
+    from longwatch.errors import DecisionError as DecisionError
     from longwatch.errors import InputError as InputError
     from longwatch.errors import LongwatchError as LongwatchError
     from longwatch.errors import StoreDamaged as StoreDamaged
     from longwatch.errors import StoreError as StoreError
     from longwatch.errors import UnknownSession as UnknownSession
     from longwatch.errors import WriterReplaced as WriterReplaced
+    from longwatch.escalation.decision import Decision as Decision
+    from longwatch.escalation.decision import Situation as Situation
+    from longwatch.escalation.decision import decide as decide
+    from longwatch.escalation.detector import asks_for_human as asks_for_human
+    from longwatch.escalation.prompt import escalation_prompt as escalation_prompt
+    from longwatch.escalation.settings import Escalation as Escalation
+    from longwatch.escalation.settings import Screen as Screen
+    from longwatch.journal.events import Actor as Actor
+    from longwatch.journal.events import Clause as Clause
     from longwatch.journal.events import Failure as Failure
+    from longwatch.journal.events import Handoff as Handoff
+    from longwatch.journal.events import Item as Item
+    from longwatch.journal.inbox import Inbox as Inbox
     from longwatch.journal.store import Store as Store
     from longwatch.model.prices import Prices as Prices
     from longwatch.model.retry import Retry as Retry
@@ -61,6 +86,9 @@ if TYPE_CHECKING:
     from longwatch.model.stream import ThinkingDelta as ThinkingDelta
     from longwatch.model.table import Model as Model
     from longwatch.tools.errors import ToolError as ToolError
+    from longwatch.tools.gates import Ask as Ask
+    from longwatch.tools.identity import Identity as Identity
+    from longwatch.tools.limits import Limit as Limit
     from longwatch.tools.tool import Call as Call
     from longwatch.tools.tool import Tool as Tool
     from longwatch.tools.tool import tool as tool

@@ -13,6 +13,10 @@ class InputError(LongwatchError, ValueError):
     """A message, file or fact cannot be used. Nothing was stored."""
 
 
+class DecisionError(LongwatchError):
+    """An inbox item cannot be decided that way: it is closed, has expired, or is of another kind."""
+
+
 class StoreError(LongwatchError):
     """The store cannot be opened, read or written."""
 

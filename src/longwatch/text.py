@@ -9,6 +9,11 @@ from typing import Any
 import msgspec
 
 _OUR_TAG = re.compile(r"<(?=[\s/]*longwatch\s*:)", re.IGNORECASE)
+_PERSONAL = re.compile(
+    r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+"
+    r"|(?<![\w#-])(?:(?P<card>[2-6]\d{3}(?:[ -]?\d){11,12})"
+    r"|\+\d[\d ().-]{7,16}\d|\(?\d{3}\)?[ .-]\d{3}[ .-]\d{4})(?![\w-])"
+)
 
 # Decimals are read and written as bare numbers, so that 247.80 keeps its last digit.
 _exact_decoder = msgspec.json.Decoder(float_hook=Decimal)
@@ -65,3 +70,22 @@ def shorten(text: str, limit_chars: int) -> str:
 
 def timestamp(at: float) -> str:
     return datetime.fromtimestamp(at, UTC).strftime("%Y-%m-%dT%H:%MZ")
+
+
+def mask(value: str) -> str:
+    """Enough to recognise a value that you know, and too little to learn it."""
+    if "@" in value:
+        name, _, host = value.partition("@")
+        return f"{name[:1]}***@{host[:1]}***"
+    return f"***{value[len(value) - min(4, len(value) // 3) :]}"
+
+
+def mask_personal(text: str) -> str:
+    """Mask e-mail addresses, and phone and card numbers written as such. Plain ids and amounts stay."""
+
+    def masked(match: re.Match[str]) -> str:
+        digits = [int(digit) for digit in reversed(match["card"] or "") if digit.isdigit()]
+        luhn = sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])
+        return match[0] if luhn % 10 else mask(match[0])
+
+    return _PERSONAL.sub(masked, text)

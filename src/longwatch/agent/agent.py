@@ -4,14 +4,15 @@ import asyncio
 import os
 import uuid
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import anthropic
 import msgspec
 
+from longwatch.actions.notices import Notices, Notifier
+from longwatch.actions.toolbox import Builtin, Toolbox
 from longwatch.agent import builtin
-from longwatch.agent.calls import Builtin, Toolbox
 from longwatch.agent.degraded import Degraded
 from longwatch.agent.output import Output
 from longwatch.agent.session import Session, ToolChoice
@@ -23,14 +24,20 @@ from longwatch.context.window import text_block
 from longwatch.engine.catalog import Catalog
 from longwatch.engine.setup import Budget, Setup
 from longwatch.errors import ConfigError
-from longwatch.journal.events import Block, Configured
+from longwatch.escalation import claims
+from longwatch.escalation.policy import policy_tool
+from longwatch.escalation.settings import Escalation
+from longwatch.journal.events import Actor, Block, Configured
+from longwatch.journal.inbox import Inbox
 from longwatch.journal.store import Store, check_session_id
 from longwatch.model.options import check_forced_choice, check_options, is_forced, read_tool_choice
 from longwatch.model.retry import Retry
 from longwatch.model.table import Model, Spec
 from longwatch.model.transport import Client, is_async, platform_of
 from longwatch.text import clean, map_strings
-from longwatch.tools.tool import Tool, as_tool
+from longwatch.tools.identity import checked_actor
+from longwatch.tools.secrets import Secrets
+from longwatch.tools.tool import Hook, Tool, as_tool, hooks
 
 
 class Agent:
@@ -48,6 +55,12 @@ class Agent:
         degraded: str | Degraded | None = None,
         output: Any = None,
         deps: Any = None,
+        escalation: Escalation | None = None,
+        notify: Notifier | None = None,
+        before: Hook | Sequence[Hook] = (),
+        after: Hook | Sequence[Hook] = (),
+        secrets: Iterable[str] | Mapping[str, str] = (),
+        name: str = "default",
         context: Context | None = None,
         retry: Retry | None = None,
         max_steps: int = 1_000,
@@ -62,17 +75,17 @@ class Agent:
         prompt_version: str | None = None,
         clock: Clock | None = None,
     ) -> None:
-        for name, limit in (
+        for option, limit in (
             ("max_steps", max_steps or 0),
             ("max_tokens", max_tokens),
             ("max_session_tokens", max_session_tokens),
             ("max_session_usd", max_session_usd),
         ):
             if limit is not None and not (isinstance(limit, int | float) and limit > 0):
-                raise ConfigError(f"{name} must be a number above zero, not {limit!r}.")
-        for name, items in (("tools", tools), ("betas", betas)):
+                raise ConfigError(f"{option} must be a number above zero, not {limit!r}.")
+        for option, items in (("tools", tools), ("betas", betas)):
             if isinstance(items, str | dict) or not isinstance(items, Iterable):
-                raise ConfigError(f"{name} takes a list, not {items!r:.80}.")
+                raise ConfigError(f"{option} takes a list, not {items!r:.80}.")
         context = context or Context()
         self.clock = clock or SystemClock()
         self.deps = deps
@@ -85,7 +98,12 @@ class Agent:
         models = [name if isinstance(name, Model) else Model(name) for name in names]
         catalog = Catalog(models, platform_of(self._client))
         spec = catalog.known(catalog.main)
-        toolbox, definitions = _toolbox(tools, context)
+        own_tools, builtins, definitions = _tools(
+            tools, context, escalation, strict=bool(spec and spec.structured_output)
+        )
+        channel = name if notify else None
+        toolbox = Toolbox(own_tools, builtins, context, Secrets(secrets), hooks(before), hooks(after), channel)
+        toolbox.check()
         self._tool_names = [block["name"] for block in definitions if "name" in block]
 
         typed = Output(output) if output is not None else None
@@ -102,16 +120,22 @@ class Agent:
         budget = Budget(max_session_tokens, max_session_usd)
         setup = Setup(catalog, context, retry or Retry(), config, first, max_tokens, budget)
         stock = Degraded(degraded) if isinstance(degraded, str) else degraded
-        self.definition = Definition(setup, toolbox, max_steps, typed, stock)
-        self._tool_choice: ToolChoice = None
-        self._tool_choice = self.tool_choice(tool_choice)
         self._owns_store = not isinstance(store, Store)
         self.store = store if isinstance(store, Store) else Store(store)
+        self.inbox = Inbox(self.store, self.clock)
+        notices = Notices(self.store, self.clock, name, notify, escalation.notify if escalation else None)
+        self.definition = Definition(setup, toolbox, max_steps, typed, stock, escalation, notices)
+        self._tool_choice: ToolChoice = None
+        self._tool_choice = self.tool_choice(tool_choice)
 
-    def session(self, session_id: str | None = None, *, deps: Any = None) -> Session:
-        """Open or continue a session. `deps` replaces the agent's for this one."""
+    def session(self, session_id: str | None = None, *, deps: Any = None, actor: Actor | None = None) -> Session:
+        """Open or continue a session. `deps` replaces the agent's; `actor` is who sends its messages."""
         session_id = uuid.uuid4().hex if session_id is None else check_session_id(session_id)
-        return Session(self, session_id, self.deps if deps is None else deps)
+        return Session(self, session_id, self.deps if deps is None else deps, checked_actor(actor))
+
+    def deliver_notices(self) -> None:
+        """Send the notices that are due. Runs do this themselves; call it at start-up for those a crash has left."""
+        self.definition.notices.deliver_now()
 
     def tool_choice(self, choice: ToolChoice) -> dict[str, Any] | None:
         read = read_tool_choice(choice or self._tool_choice, self._tool_names)
@@ -139,6 +163,7 @@ class Agent:
         return self._client
 
     def close(self) -> None:
+        self.definition.notices.close()
         if self._owns_store:
             self.store.close()
 
@@ -157,7 +182,9 @@ def _prompt(system: str | Sequence[str | Block] | None) -> list[Block]:
     return [block for block in blocks if block["text"].strip()]
 
 
-def _toolbox(given: Sequence[object], context: Context) -> tuple[Toolbox, list[Block]]:
+def _tools(
+    given: Sequence[object], context: Context, escalation: Escalation | None, strict: bool
+) -> tuple[dict[str, Tool], dict[str, Builtin], list[Block]]:
     """A dict is a server tool. Definitions are sorted, so that their order in code cannot break the cache."""
     tools: dict[str, Tool] = {}
     builtins: dict[str, Builtin] = {"recall": builtin.run_recall}
@@ -165,8 +192,11 @@ def _toolbox(given: Sequence[object], context: Context) -> tuple[Toolbox, list[B
     if context.notes:
         builtins["note"] = builtin.run_note
         definitions.append(builtin.NOTE)
-    taken = set(builtins)
-    for item in given:
+    if escalation:
+        definitions.append(claims.definition(strict))
+    ours = {*builtins, *(block["name"] for block in definitions)}
+    taken = set(ours)
+    for item in [*given, policy_tool(escalation.policy)] if escalation and escalation.policy is not None else given:
         if isinstance(item, dict):
             if item.get("type", "custom") == "custom":
                 raise ConfigError(f"The tool {item.get('name')!r} has no code to run. Use lw.Tool(..., run=...).")
@@ -176,11 +206,11 @@ def _toolbox(given: Sequence[object], context: Context) -> tuple[Toolbox, list[B
             tools[tool.name] = tool
             definition = tool.to_block()
         if (name := definition.get("name")) in taken:
-            owner = "one of Longwatch's own tools" if name in builtins else "another tool"
+            owner = "one of Longwatch's own tools" if name in ours else "another tool"
             raise ConfigError(f"The name {name!r} belongs to {owner}. Rename it.")
         taken.update([name] if name else [])
         definitions.append(definition)
-    return Toolbox(tools, builtins, context), sorted(definitions, key=lambda block: block.get("name", ""))
+    return tools, builtins, sorted(definitions, key=lambda block: block.get("name", ""))
 
 
 def _options(

@@ -1,9 +1,11 @@
 """What a run gives back."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, cast
 
-from longwatch.journal.events import Failure, Status
+from longwatch.agent.output import Output
+from longwatch.context.state import State
+from longwatch.journal.events import Failure, Item, Status
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,8 @@ class Outcome:
     """What had been written of an answer that was cut off. Never show it as the answer."""
     degraded: bool = False
     """The text is a stored or template answer, because no model could be reached. `error` says why."""
-    pending: tuple[Any, ...] = ()
+    pending: list[Item] = field(default_factory=list)
+    """What waits for a person."""
     model: str | None = None
     """The id that gave the last reply."""
     steps: int = 0
@@ -26,15 +29,20 @@ class Outcome:
     """For this turn. None when a model has no known price."""
 
 
-@dataclass(frozen=True)
-class ToolCalled:
-    id: str
-    name: str
-    arguments: Any
-
-
-@dataclass(frozen=True)
-class ToolReturned:
-    id: str
-    name: str
-    is_error: bool
+def outcome_of(state: State, output: Output | None) -> Outcome:
+    turn, ended = state.turn, state.turn.ended
+    if ended is None:
+        return Outcome("failed", error=Failure("nothing_to_resume", "The session has had no message yet."))
+    answered = ended.status == "answered" and not ended.degraded_text
+    return Outcome(
+        status=cast(Status, state.status),
+        text=turn.answer if answered else ended.degraded_text or ended.notice,
+        output=output.read(turn.answer) if answered and output else None,
+        error=ended.error,
+        partial=ended.partial,
+        degraded=bool(ended.degraded_text),
+        pending=list(state.oversight.pending.values()),
+        model=turn.model,
+        steps=turn.steps,
+        cost_usd=turn.spend.usd,
+    )

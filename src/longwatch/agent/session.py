@@ -6,9 +6,10 @@ import uuid
 from collections import deque
 from collections.abc import AsyncGenerator, Generator, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, cast, get_args
 
-from longwatch.agent.outcome import Outcome, ToolCalled, ToolReturned
+from longwatch.actions.calls import ToolCalled, ToolReturned
+from longwatch.agent.outcome import Outcome
 from longwatch.agent.turn import Run
 from longwatch.context.content import Content, read_input
 from longwatch.context.facts import Facts, make_fact, value_of
@@ -16,10 +17,26 @@ from longwatch.context.words import input_priority
 from longwatch.engine.drivers import adrive, drive
 from longwatch.engine.effects import Discarded
 from longwatch.engine.log import Log
-from longwatch.errors import InputError
-from longwatch.journal.events import CacheMissed, Folded, Pinned, Received, Record, Spend, Unpinned
+from longwatch.errors import DecisionError, InputError
+from longwatch.journal.events import (
+    Actor,
+    CacheMissed,
+    EscalationAsked,
+    Event,
+    Folded,
+    Form,
+    Item,
+    Pinned,
+    Received,
+    Record,
+    Spend,
+    Trigger,
+    Unpinned,
+)
 from longwatch.model.stream import TextDelta, ThinkingDelta
 from longwatch.model.table import Spec
+from longwatch.text import clean
+from longwatch.tools.errors import ToolError
 
 if TYPE_CHECKING:
     from longwatch.agent.agent import Agent
@@ -42,9 +59,9 @@ class PinnedFact:
 
 
 class Session:
-    def __init__(self, agent: "Agent", session_id: str, deps: Any) -> None:
+    def __init__(self, agent: "Agent", session_id: str, deps: Any, actor: Actor | None) -> None:
         self.id = session_id
-        self._agent, self._deps = agent, deps
+        self._agent, self._deps, self._actor = agent, deps, actor
         self._idle: deque[Log] = deque(maxlen=1)
 
     @contextlib.contextmanager
@@ -62,7 +79,9 @@ class Session:
             raise InputError(f"priority is 1, 2, 3 or 4, not {priority!r}.")
         blocks = read_input(content)
         choice = self._agent.tool_choice(tool_choice)
-        return Received(blocks, uuid.uuid4().hex, priority or input_priority(blocks), tool_choice=choice)
+        return Received(
+            blocks, uuid.uuid4().hex, priority or input_priority(blocks), tool_choice=choice, actor=self._actor
+        )
 
     def _events(self, message: Received | None, live: bool) -> Generator[StreamEvent, None, None]:
         agent = self._agent
@@ -117,6 +136,46 @@ class Session:
         message.steering = True
         self._post(message)
 
+    @property
+    def pending(self) -> list[Item]:
+        return self._agent.inbox.items(session_id=self.id)
+
+    def _own(self, item_id: str) -> Item:
+        if (item := self._agent.inbox.get(item_id)).session_id != self.id:
+            raise DecisionError(f"Item {item_id} belongs to another session.")
+        return item
+
+    def approve(
+        self, item_id: str, *, by: str = "code", arguments: dict[str, Any] | None = None, note: str = ""
+    ) -> Item:
+        """The call runs at the next `resume` or `send`. `arguments` changes the ones that it names."""
+        item = self._own(item_id)
+        if arguments and (tool := self._agent.definition.toolbox.tools.get(item.tool or "")):
+            try:  # they are checked again before the call, but a typo should not use up the approval
+                tool.check_arguments((item.arguments or {}) | arguments)
+            except ToolError as error:
+                raise DecisionError(str(error)) from None
+        return self._agent.inbox.approve(item.id, by=by, arguments=arguments, note=note)
+
+    def deny(self, item_id: str, *, by: str = "code", note: str = "") -> Item:
+        return self._agent.inbox.deny(self._own(item_id).id, by=by, note=note)
+
+    def settle(self, item_id: str, *, happened: bool, by: str = "code", result: Any = None, note: str = "") -> Item:
+        """Say what became of an action whose outcome was unknown."""
+        return self._agent.inbox.settle(self._own(item_id).id, happened=happened, by=by, result=result, note=note)
+
+    def hand_back(self, item_id: str, *, by: str = "code", resolution: str = "", precedent: bool = False) -> Item:
+        return self._agent.inbox.hand_back(self._own(item_id).id, by=by, resolution=resolution, precedent=precedent)
+
+    def escalate(self, reason: str, *, form: Form = "hand_off", trigger: Trigger = "no_progress") -> None:
+        """Bring in a person from code: hand off, "notify" and go on, or "halt" with everything left as it is."""
+        if form not in get_args(Form) or trigger not in get_args(Trigger):
+            raise InputError(f"form is one of {get_args(Form)}, and trigger one of {get_args(Trigger)}.")
+        self._post(EscalationAsked(clean(reason), trigger, form))
+        with self._log() as log:
+            flow = Run(log, self._agent.definition, self._deps, live=False).escalate()
+            deque(drive(flow, None, self._agent.clock), maxlen=0)
+
     def pin(self, entity: str = "", /, **values: Any) -> None:
         """Keep exact values in view. Name an entity, such as "order 8891", to keep like facts apart."""
         now, setup = self._agent.clock.now(), self._agent.definition.setup
@@ -134,7 +193,7 @@ class Session:
         if keys := [key for key in held if key[1] in names or (entity and not names)]:
             self._post(Unpinned(keys))
 
-    def _post(self, event: Received | Pinned | Unpinned) -> None:
+    def _post(self, event: Event) -> None:
         self._agent.store.post(self.id, event, self._agent.clock.now())
 
     def _facts(self) -> Facts:

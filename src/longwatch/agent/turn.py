@@ -4,23 +4,28 @@ import logging
 from dataclasses import dataclass
 from typing import Any
 
-from longwatch.agent.calls import Calls, Toolbox
+from longwatch.actions import decisions
+from longwatch.actions.calls import Calls
+from longwatch.actions.notices import Notices
+from longwatch.actions.record import Recorder
+from longwatch.actions.toolbox import Toolbox
 from longwatch.agent.degraded import Degraded
-from longwatch.agent.outcome import Outcome
+from longwatch.agent.mail import take_mail
+from longwatch.agent.outcome import Outcome, outcome_of
 from longwatch.agent.output import Output
 from longwatch.context.content import readable
-from longwatch.context.settings import Limits
-from longwatch.context.state import State
 from longwatch.engine.effects import Discarded, Flow, Show
-from longwatch.engine.fit import state_facts
 from longwatch.engine.log import Log
 from longwatch.engine.setup import Setup, Stopped
 from longwatch.engine.step import step
-from longwatch.journal.events import Ended, Failure, Received, Resumed, Told
+from longwatch.escalation.handoff import Watch
+from longwatch.escalation.settings import Escalation
+from longwatch.journal.events import Ended, Failure, Received, Resumed
 from longwatch.model.faults import TRANSIENT
 from longwatch.model.stops import Stop
 from longwatch.model.stream import TextDelta
-from longwatch.text import clean, inert, tagged
+from longwatch.model.table import Spec
+from longwatch.text import clean
 
 logger = logging.getLogger("longwatch")
 
@@ -34,16 +39,20 @@ class Definition:
     max_steps: int
     output: Output | None
     degraded: Degraded | None
+    escalation: Escalation | None
+    notices: Notices
 
 
-@dataclass
 class Run:
     """One call of `send` or `resume`."""
 
-    log: Log
-    agent: Definition
-    deps: Any
-    live: bool
+    def __init__(self, log: Log, agent: Definition, deps: Any, live: bool) -> None:
+        self.log, self.agent, self.deps, self.live = log, agent, deps, live
+        setup = agent.setup
+        self._main = setup.catalog.known(setup.catalog.main) or Spec(setup.catalog.main)
+        self._record = Recorder(log, agent.toolbox, setup.limits(self._main))
+        settings, channel = agent.escalation or Escalation(), agent.notices.channel_for("handoff")
+        self._watch = Watch(self._record, setup, self._main, settings, bool(agent.escalation), channel)
 
     def flow(self, message: Received | None) -> Flow[None]:
         """Shows the outcome last, once the session is free again."""
@@ -52,15 +61,32 @@ class Run:
         if message:
             log.store.post(log.session_id, message, log.clock.now())
         elif not log.life:  # taking the lease would create the session
-            yield Show(self._outcome(log.state))
+            yield Show(self._outcome())
             return
-        self._main = yield from self.agent.setup.catalog.spec(self.agent.setup.catalog.main)
+        self._main = self._watch.spec = yield from self.agent.setup.catalog.spec(self._main.id)
         try:
             yield from log.acquire()
             outcome = yield from (self._answer(message.input_id) if message else self._resume())
         finally:
             log.release()
+        yield from self.agent.notices.deliver(log.session_id)
         yield Show(outcome)
+
+    def escalate(self) -> Flow[None]:
+        """Act on an escalation that code has asked for, unless a running turn is there to do it."""
+        log = self.log
+        try:
+            if log.try_acquire():
+                log.refresh()
+                for mail in log.mail():
+                    if not isinstance(mail.event, Received):
+                        decisions.take(self._record, mail)
+                self._watch.detects = False
+                yield from self._watch.before_acting()
+                log.commit()
+        finally:
+            log.release()
+        yield from self.agent.notices.deliver(log.session_id)
 
     def _answer(self, input_id: str) -> Flow[Outcome]:
         log, delivered = self.log, False
@@ -68,93 +94,109 @@ class Run:
         for _, _, event in log.catch_up():
             delivered = delivered or (isinstance(event, Received) and event.input_id == input_id)
             if delivered and isinstance(event, Ended):
-                return self._outcome(log.state)
-        yield from self._finish_calls()
+                return self._outcome()
+        yield from decisions.catch_up(self._record, self.deps)
         live = self.live
         while not delivered:
-            if not self._take_mail(start_turn=True):
+            if not self._is_queued(input_id):
                 return Outcome("failed", error=Failure("erased", "The session was erased while the message waited."))
-            if not (delivered := log.state.turn.input_id == input_id):
+            self._take_mail(start_turn=True)
+            if not (delivered := not self._is_queued(input_id)):
                 self.live = False  # an earlier sender's turn, which is not for our stream
                 yield from self._turn()
+                if not self._is_queued(input_id):  # a request for a person jumped the queue, and took ours along
+                    return self._outcome()
         self.live = live
         yield from self._turn()
-        return self._outcome(log.state)
+        return self._outcome()
+
+    def _is_queued(self, input_id: str) -> bool:
+        return any(isinstance(event, Received) and event.input_id == input_id for _, event in self.log.mail())
 
     def _resume(self) -> Flow[Outcome]:
         log = self.log
         state = log.refresh()
-        if state.turn.ended and state.turn.ended.error:
+        yield from decisions.catch_up(self._record, self.deps)
+        self._take_mail(start_turn=False)
+        seen, ended = state.oversight, state.turn.ended
+        has_news = state.deferred or seen.asked or (seen.news and not seen.holder)
+        if not state.turn.running and state.current and (has_news or (ended and ended.error)):
             log.add(Resumed())
-        if state.turn.running:
-            yield from self._turn()
-        while self._take_mail(start_turn=True):
-            yield from self._turn()
-        log.commit()
-        return self._outcome(state)
+        while True:
+            if state.turn.running:
+                yield from self._turn()
+            self._take_mail(start_turn=True)
+            if not state.turn.running:
+                log.commit()
+                return self._outcome()
 
-    def _take_mail(self, start_turn: bool) -> bool:
-        """Take in what was left for the session, up to one new input. Returns whether a turn is now running."""
-        log = self.log
-        if log.state.paused and not start_turn:
-            return True
-        mail = log.mail()
-        for item in mail:
-            if not isinstance(item.event, Received):
-                log.take(item)
-        for item in mail:
-            if isinstance(event := item.event, Received) and (event.steering or start_turn):
-                # So that the facts open the conversation, and the user has the last word.
-                state_facts(log, self._limits())
-                log.take(item)
-                start_turn = start_turn and event.steering
-        return log.state.turn.running
+    def _take_mail(self, start_turn: bool) -> None:
+        state, setup, escalation = self.log.state, self.agent.setup, self.agent.escalation
+        # Those of the model that was asked last, which is the likeliest to read what comes next.
+        last = state.cache.request
+        self._record.limits = setup.limits(setup.catalog.known(last.model if last else "") or self._main)
+        if start_turn or not state.paused:
+            watching = escalation and not state.oversight.holder and "explicit_request" not in escalation.soft
+            take_mail(self._record, start_turn, escalation.asks_for_human if escalation and watching else None)
 
-    def _limits(self) -> Limits:
-        """Those of the model that was asked last, which is the likeliest to read what comes next."""
-        setup, last = self.agent.setup, self.log.state.cache.request
-        return setup.limits(setup.catalog.known(last.model if last else "") or self._main)
-
-    def _finish_calls(self) -> Flow[None]:
-        if self.log.state.calls:
-            yield from Calls(self.log, self.agent.toolbox, self._limits(), self.deps, self.live).run()
+    def _interrupted(self) -> bool:
+        """Asked before each effect, so that a halt or a request for a person is not kept waiting by a long step."""
+        seen = self.log.state.oversight
+        before = len(seen.unanswered)
+        self._take_mail(start_turn=False)
+        return bool(seen.asked) or (bool(self.agent.escalation) and len(seen.unanswered) > before)
 
     def _turn(self) -> Flow[None]:
-        log, agent = self.log, self.agent
-        corrected = False
         try:
-            while True:
-                yield from self._finish_calls()
-                self._take_mail(start_turn=False)
-                reply = yield from step(log, agent.setup, self.live, agent.max_steps)
-                if reply.stop is Stop.CALLS:
-                    continue
-                if not (problem := self._check_output()):
-                    log.add(Ended("answered"))
-                    break
-                log.add(
-                    Told("invalid_output", tagged("note", f"That answer is invalid: {inert(problem)}\nCorrect it."))
-                )
-                if self.live:
-                    log.commit()
-                    yield Show(Discarded("invalid_output"))
-                if corrected:
-                    raise Stopped(
-                        "invalid_output", f"The answer failed validation twice: {problem}", None, log.state.turn.answer
-                    )
-                corrected = True
+            yield from self._work()
         except Stopped as stopped:
-            logger.warning("Session %s stopped: %s", log.session_id, stopped.failure.reason)
+            logger.warning("Session %s stopped: %s", self.log.session_id, stopped.failure.reason)
             if text := self._degraded_answer(stopped.failure):
-                note = f"You could not be reached, so the user was sent this stock answer: {inert(text)}"
-                log.add(Told("degraded", tagged("note", note)))
-                log.add(Ended("answered", stopped.failure, degraded_text=clean(text)))
-                if self.live:
-                    log.commit()
-                    yield Show(TextDelta(text))
+                self._record.tell(
+                    "degraded", f"You could not be reached, so the user was sent this stock answer: {text}"
+                )
+                self.log.add(Ended("answered", stopped.failure, degraded_text=clean(text)))
             else:
-                log.add(Ended("failed", stopped.failure, partial=stopped.partial))
-        log.commit()
+                self.log.add(Ended("failed", stopped.failure, partial=stopped.partial))
+        self.log.commit()
+        if (ended := self.log.state.turn.ended) and (text := ended.degraded_text or ended.notice):
+            yield from self._show(TextDelta(text))
+
+    def _work(self) -> Flow[None]:
+        log, agent, state = self.log, self.agent, self.log.state
+        calls, corrected = Calls(self._record, self.deps, self.live), False
+        while True:
+            self._take_mail(start_turn=False)
+            if holder := state.oversight.holder:
+                if holder.handoff and holder.handoff.form != "halt":
+                    yield from calls.run(list(state.deferred))  # what a person has approved still happens
+                log.add(Ended("handed_off"))
+                return
+            if (yield from self._watch.before_acting()):
+                return
+            if waiting := state.calls or state.deferred:
+                yield from calls.run(list(waiting), self._interrupted)
+                continue
+            reply = yield from step(log, agent.setup, self.live, agent.max_steps)
+            if reply.stop is Stop.CALLS:
+                continue
+            if (yield from self._watch.before_answering()):
+                yield from self._show(Discarded("handed_off"))
+                return
+            if not (problem := self._check_output()):
+                log.add(Ended("answered"))
+                return
+            self._record.tell("invalid_output", f"That answer is invalid: {problem}\nCorrect it.")
+            yield from self._show(Discarded("invalid_output"))
+            if corrected:
+                message = f"The answer failed validation twice: {problem}"
+                raise Stopped("invalid_output", message, partial=state.turn.answer)
+            corrected = True
+
+    def _show(self, event: object) -> Flow[None]:
+        if self.live:
+            self.log.commit()
+            yield Show(event)
 
     def _check_output(self) -> str | None:
         try:
@@ -170,19 +212,5 @@ class Run:
             return None
         return self.agent.degraded.answer(readable([part.block() for part in current.parts], current.seq))
 
-    def _outcome(self, state: State) -> Outcome:
-        turn, ended = state.turn, state.turn.ended
-        if ended is None:
-            return Outcome("failed", error=Failure("nothing_to_resume", "The session has had no message yet."))
-        answered = ended.status == "answered" and not ended.degraded_text
-        return Outcome(
-            status=ended.status,
-            text=turn.answer if answered else ended.degraded_text,
-            output=self.agent.output.read(turn.answer) if answered and self.agent.output else None,
-            error=ended.error,
-            partial=ended.partial,
-            degraded=bool(ended.degraded_text),
-            model=turn.model,
-            steps=turn.steps,
-            cost_usd=turn.spend.usd,
-        )
+    def _outcome(self) -> Outcome:
+        return outcome_of(self.log.state, self.agent.output)

@@ -36,6 +36,8 @@ def _held(record: Record) -> tuple[str, str | list[Block]] | None:
             return f"result of {event.name}", event.original or event.content
         case ev.Pinned():
             return "facts", "\n".join(f"{f.entity} {f.name}={f.json} [{f.source}]".strip() for f in event.facts)
+        case ev.Decided() if event.result:
+            return "late result", event.result
         case ev.Told() if event.topic != "facts":
             return "runtime", event.text
     return None

@@ -3,6 +3,7 @@
 Everything here is bounded by the window or by a cap, never by the length of the history.
 """
 
+import zlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ from longwatch.context.cache import CacheState
 from longwatch.context.content import readable
 from longwatch.context.facts import Facts
 from longwatch.context.index import SAID, SEEN, USED, Index
+from longwatch.context.oversight import Oversight
 from longwatch.context.prefix import Prefix
 from longwatch.context.trim import CUT_TAG, INDEXED_CHARS
 from longwatch.context.window import Message, Part, Window, cites_by_index, text_block
@@ -32,10 +34,21 @@ class OpenCall(Struct):
     id: str
     name: str
     arguments: Any
-    seq: int  # of the reply that made it
-    started: bool = False
+    seq: int  # of the event that made it
+    actor: ev.Actor | None = None
+    approval: ev.Item | None = None  # for a call that was held, and now runs apart from its tool_use
+    outside: bool = False  # made by someone else's loop
+    effect: tuple[str, str] | None = None  # its row in the ledger, once the intent is on record
+    keyed: bool = False
+    retries: int = 0
+    in_doubt: bool = False  # an earlier attempt may have run
+    finished: bool = False
     failed: bool = False
     result: Part | None = None
+
+    @property
+    def first_id(self) -> str:
+        return (self.approval and self.approval.call_id) or self.id
 
 
 class Turn(Struct):
@@ -72,7 +85,9 @@ class State(Struct):
     turn: Turn = field(default_factory=Turn)
     task: Input | None = None
     current: Input | None = None
+    oversight: Oversight = field(default_factory=Oversight)
     calls: list[OpenCall] = []
+    deferred: list[OpenCall] = []  # approved, and yet to be run
     after_results: list[Part] = []  # user content that arrived while calls were open
     paused: list[Part] = []  # a reply that the model has yet to finish
     resumption: str | None = None
@@ -91,7 +106,13 @@ class State(Struct):
 
     @property
     def status(self) -> str:
-        return "running" if self.turn.running else self.turn.ended.status if self.turn.ended else "new"
+        if self.turn.running:
+            return "running"
+        if self.oversight.holder:
+            return "handed_off"
+        if any(item.kind != "handoff" for item in self.oversight.pending.values()):
+            return "waiting"
+        return self.turn.ended.status if self.turn.ended else "new"
 
     @property
     def stale_thinking(self) -> bool:
@@ -111,7 +132,11 @@ class State(Struct):
             case ev.Replied():
                 self._replied(event, at)
             case ev.ToolStarted():
-                self.call(event.call_id).started = True
+                call = self.call(event.call_id)
+                call.effect, call.keyed = (event.match, event.effect_id), event.keyed
+            case ev.ToolRetried():
+                call = self.call(event.call_id)
+                call.retries, call.in_doubt = call.retries + 1, event.may_have_run
             case ev.ToolFinished():
                 self._tool_finished(event)
             case ev.Received():
@@ -140,6 +165,16 @@ class State(Struct):
                 self._withdraw(event)
             case ev.ThinkingDropped():
                 self._edit(self.window, keep_open_turn=not event.even_open_turn)
+            case ev.Identified():
+                self.oversight.identified(event)
+            case ev.ClausesFound():
+                self.oversight.found(event.clauses, self.steps)
+            case ev.EscalationAsked():
+                self.oversight.asked = None if self.oversight.holder else event
+            case ev.Opened():
+                self.oversight.opened(event.item)
+            case ev.Decided():
+                self._decided(event)
             case ev.Resumed():
                 self.turn.running, self.turn.ended = True, None
             case ev.Ended():
@@ -149,7 +184,15 @@ class State(Struct):
             self.turn.spend += spend
 
     def call(self, call_id: str) -> OpenCall:
-        return next(call for call in self.calls if call.id == call_id)
+        return next(call for call in (*self.calls, *self.deferred) if call.id == call_id)
+
+    def _decided(self, event: ev.Decided) -> None:
+        item = self.oversight.decided(event)
+        if item.tool and event.verdict == "approved":
+            arguments = item.arguments if event.arguments is None else event.arguments
+            self.deferred.append(OpenCall(item.id, item.tool, arguments, self.seq, item.actor, approval=item))
+        elif item.tool:
+            self.words.add_action(self.seq, f"{_brief(item.tool, item.arguments)} -> settled: {event.verdict}")
 
     def _add_user(self, parts: list[Part]) -> None:
         # A paused reply may end in a server call with no result, which nothing but its own continuation can follow.
@@ -172,8 +215,10 @@ class State(Struct):
         self.index.note(text, SAID, self.steps, self.seq)
         if not self.task and event.priority < 4:  # a greeting is not the task
             self.task = received
+        self.oversight.heard(event.content)
         if not (event.steering and self.turn.running):
             self.current, self.container = received, None
+            self.oversight.new_turn(event.actor, mid_step=bool(self.calls))
             self.turn = Turn(running=True, input_id=event.input_id, tool_choice=event.tool_choice)
 
     def _anchor(self, model: str, tokens: int) -> None:
@@ -185,6 +230,7 @@ class State(Struct):
         if event.context_tokens:
             self._anchor(event.request.model, event.context_tokens)
         self.cache.replied(event, at)
+        self.oversight.unanswered, self.oversight.news = [], False
         self.steps += 1
         self.turn.steps += 1
         self.turn.model = event.model
@@ -203,7 +249,11 @@ class State(Struct):
         content = [*(part.block() for part in self.paused), *event.content]
         self.window.add("assistant", self.paused + parts)
         self.paused, self.resumption = [], None
-        self.calls = [OpenCall(b["id"], b["name"], b["input"], self.seq) for b in content if b["type"] == "tool_use"]
+        self.calls = [
+            OpenCall(b["id"], b["name"], b["input"], self.seq, self.oversight.actor)
+            for b in content
+            if b["type"] == "tool_use"
+        ]
         self.turn.has_replied = True
         self.turn.answer = text_of(content)
         self.index.note(self.turn.answer, SAID, self.steps, self.seq)
@@ -217,9 +267,9 @@ class State(Struct):
 
     def _tool_finished(self, event: ev.ToolFinished) -> None:
         call = self.call(event.call_id)
-        result: Block = {"type": "tool_result", "tool_use_id": call.id, "content": event.content}
-        call.result = Part.of(result | {"is_error": True} if event.error else result, self.seq)
-        call.failed = bool(event.error)
+        call.finished, call.failed = True, bool(event.error)
+        content = msgspec.json.encode([call.name, call.arguments, event.original or event.content])
+        self.oversight.tool_finished(event, zlib.crc32(content))
         text = readable(event.content, self.seq)
         if event.priority < 4:
             self.index.note(text, SEEN, self.steps, self.seq)
@@ -228,9 +278,16 @@ class State(Struct):
         if not event.error:
             self.words.add(self.seq, event.priority, f"result of {call.name}", text)
         if event.effect:
-            arguments = shorten(to_json(map_strings(call.arguments, lambda text: shorten(text, 80))), 240)
-            outcome = shorten(" ".join(text.split()), 80) if event.effect == "done" else "OUTCOME UNKNOWN"
-            self.words.add_action(self.seq, f"{call.name} {arguments} -> {outcome}")
+            done = "done, once approved" if call.approval else shorten(" ".join(text.split()), 80)
+            outcome = done if event.effect == "done" else "OUTCOME UNKNOWN"
+            self.words.add_action(self.seq, f"{_brief(call.name, call.arguments)} -> {outcome}")
+        if call.approval:
+            self.deferred.remove(call)
+            blocks = [text_block(event.content)] if isinstance(event.content, str) else event.content
+            self._add_user([Part.of(block, self.seq) for block in blocks])
+            return
+        result: Block = {"type": "tool_result", "tool_use_id": call.id, "content": event.content}
+        call.result = Part.of(result | {"is_error": True} if event.error else result, self.seq)
         if all(call.result for call in self.calls):
             self.window.add("user", [call.result for call in self.calls if call.result] + self.after_results)
             self.calls, self.after_results = [], []
@@ -294,3 +351,7 @@ class State(Struct):
             self.stale_thinking_seq = 0
         self._drop_paused()
         self.window, self.anchor = window, None
+
+
+def _brief(tool: str, arguments: Any) -> str:
+    return f"{tool} {shorten(to_json(map_strings(arguments, lambda text: shorten(text, 80))), 240)}"

@@ -1,7 +1,8 @@
 """What a flow can ask its driver for."""
 
 from collections.abc import Callable, Generator
-from dataclasses import dataclass
+from concurrent.futures import Future
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from longwatch.model.transport import Http
@@ -22,9 +23,16 @@ class Job:
     run: Callable[[], Any]
     is_async: bool
     timeout_seconds: float | None
+    runs_on: bool = False  # is not cancelled when we stop waiting for it
     result: Any = None
     error: Exception | None = None
     seconds: float = 0.0
+    began: bool = False
+    ended: "Future[tuple[Any, BaseException | None]]" = field(default_factory=Future)
+    """Set when the code really ends, which may be long after its deadline."""
+
+    def end(self, result: Any, error: BaseException | None) -> None:
+        self.ended.set_result((result, error))
 
 
 @dataclass(frozen=True)

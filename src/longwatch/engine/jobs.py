@@ -17,6 +17,7 @@ from longwatch.engine.effects import Job
 from longwatch.tools.errors import DeadlinePassed
 
 _IDLE_SECONDS = 30
+_running_on: "set[asyncio.Task[Any]]" = set()
 _idle: "list[queue.SimpleQueue[Callable[[], None]]]" = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
@@ -69,15 +70,26 @@ def _call(job: Job) -> tuple[Any, Exception | None]:
     """A generator's body is the tool's work too, so it runs here, under the deadline."""
     try:
         result = job.run()
-        if isinstance(result, AsyncIterator):
-            return _collect(result), None
-        return list(result) if isinstance(result, Iterator) else result, None
-    except Exception as error:
+        if isinstance(result, AsyncIterator) or inspect.isawaitable(result):
+            return _awaited(job, result), None
+        result = list(result) if isinstance(result, Iterator) else result
+    except BaseException as error:
+        job.end(None, error)
+        if not isinstance(error, Exception):
+            raise
         return None, error
+    job.end(result, None)
+    return result, None
 
 
-async def _collect(items: AsyncIterator[Any]) -> list[Any]:
-    return [item async for item in items]
+async def _awaited(job: Job, pending: Any) -> Any:
+    try:
+        result = [item async for item in pending] if isinstance(pending, AsyncIterator) else await pending
+    except BaseException as error:
+        job.end(None, error)
+        raise
+    job.end(result, None)
+    return result
 
 
 def _late(job: Job) -> DeadlinePassed:
@@ -99,10 +111,15 @@ async def _arun(job: Job) -> BaseException | None:
 
     # Not wait_for, which would wait on for a tool that ignores its cancellation.
     task = asyncio.ensure_future(work())
+    job.began = True
     try:
         done, _ = await asyncio.wait([task], timeout=job.timeout_seconds)
     finally:
-        task.cancel()
+        if not job.runs_on:
+            task.cancel()
+        elif not task.done():
+            _running_on.add(task)  # the loop itself keeps only a weak reference
+            task.add_done_callback(_running_on.discard)
     job.result, error = task.result() if done else (None, _late(job))
     job.seconds = time.monotonic() - started
     if isinstance(error, Exception):
@@ -123,13 +140,15 @@ def run_jobs(jobs: list[Job]) -> None:
     def timed(job: Job) -> tuple[Any, Exception | None, float]:
         result, error = _call(job)
         if inspect.isawaitable(result):
-            awaited = Job(lambda: result, True, job.timeout_seconds)
+            awaited = Job(lambda: result, True, job.timeout_seconds, job.runs_on)
             interrupt = asyncio.run_coroutine_threadsafe(_arun(awaited), _background_loop(os.getpid())).result()
             if interrupt is not None:
                 raise interrupt
             return awaited.result, awaited.error, time.monotonic() - started
         return result, error, time.monotonic() - started
 
+    for job in jobs:
+        job.began = True
     threads = [in_thread(functools.partial(timed, job)) if job.timeout_seconds else None for job in jobs]
     for job, thread in zip(jobs, threads, strict=True):
         try:

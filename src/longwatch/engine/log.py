@@ -13,7 +13,7 @@ from longwatch.engine.effects import Flow, Sleep
 from longwatch.journal.events import Event, Folded, Record
 from longwatch.journal.store import Lease, Mail, Store
 
-_CHECKPOINT_FORMAT = 1  # raise it when State changes; older checkpoints are then ignored and rebuilt
+_CHECKPOINT_FORMAT = 2  # raise it when State changes; older checkpoints are then ignored and rebuilt
 _UNREAD_SECONDS = 3.0
 
 # The leases of this process's streams that are waiting for their readers, by the session's life, and since when.
@@ -105,6 +105,21 @@ class Log:
 
     def mail(self) -> list[Mail]:
         return [mail for mail in self.store.mail(self.session_id) if mail.id not in self._taken]
+
+    def records_backwards(self) -> Iterator[Record]:
+        yield from reversed(self._new)
+        yield from self.store.records_backwards(self.session_id)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Commit the events together with whatever else the body writes to the store. It must not wait."""
+        try:
+            with self.store.db.transaction():
+                yield
+                self.commit()
+        except BaseException:
+            self.life = ""  # the state may have run ahead of the journal, so it must be read again
+            raise
 
     def commit(self) -> None:
         if not self._new:

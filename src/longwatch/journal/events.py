@@ -4,9 +4,12 @@ Text that the runtime sends to the model is stored as it was sent, never re-rend
 cannot change the bytes of an old conversation. New fields need defaults; anything else needs a migration.
 """
 
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, get_args
 
 from msgspec import Struct
+
+from longwatch.errors import ConfigError
 
 Block = dict[str, Any]
 """A content block in the API's own shape. Unknown types and fields are kept."""
@@ -75,6 +78,96 @@ class Failure(Value):
     retry_at: float | None = None
 
 
+Trigger = Literal["explicit_request", "policy_gap", "no_progress"]
+Ruling = Literal["covers", "forbids", "silent"]
+Urgency = Literal["low", "normal", "high"]
+Form = Literal["hand_off", "notify", "halt"]
+Verdict = Literal["approved", "denied", "expired", "done", "not_done", "handed_back"]
+
+
+class Actor(Value):
+    """Whom your application has authenticated. The model has no say in it."""
+
+    id: str
+    scopes: Sequence[str] = ()
+    customer: str | None = None  # the customer that they are, or act for
+
+
+class Clause(Value):
+    """A piece of policy, and what it says about the request that it was looked up for."""
+
+    id: str
+    text: str
+    ruling: Ruling
+
+    def __post_init__(self) -> None:
+        # Anything else would be stored, and then refused each time the session was read.
+        if not (isinstance(self.id, str) and isinstance(self.text, str) and self.ruling in get_args(Ruling)):
+            raise ConfigError(f"A Clause takes an id and a text, both strings, and a ruling from {get_args(Ruling)}.")
+
+
+class Amount(Value):
+    name: str
+    value: str
+    currency: str | None  # None when nothing in the session names one
+    source: str
+
+
+class Action(Value):
+    tool: str
+    arguments: str
+    outcome: str
+
+
+class Handoff(Value):
+    """All that a person needs to take over. Code fills it from the journal; the model may add to the narrative."""
+
+    trigger: Trigger
+    form: Form
+    enforced_by: str
+    root_cause: str
+    summary: str
+    recommended_action: str
+    customer: str | None
+    verified_by: str | None  # None: the customer is not verified
+    identifiers: list[str]
+    amounts: list[Amount]
+    actions: list[Action]
+    errors: list[str]
+    blocked_by: str | None
+    trigger_phrase: str | None
+    narrative_by: Literal["code", "model"]
+
+
+class Item(Value):
+    """Something for a person to decide."""
+
+    id: str
+    kind: Literal["approval", "unknown_effect", "handoff"]
+    session_id: str
+    reason: str
+    created_at: float
+    deadline: float | None = None
+    urgency: Urgency = "normal"
+    queue: str = "default"
+    tool: str | None = None
+    arguments: dict[str, Any] | None = None
+    amounts: list[Amount] = []
+    gates: list[str] = []  # what an approval waives, and nothing else
+    call_id: str | None = None
+    fingerprint: str | None = None  # of the tool's schema when the call was held
+    actor: Actor | None = None
+    effect_id: str | None = None
+    match: str | None = None
+    handoff: Handoff | None = None
+    # The inbox fills these in.
+    state: Verdict | Literal["open"] = "open"
+    decided_by: str | None = None
+    decided_at: float | None = None
+    resolution: str | None = None
+    precedent: bool = False
+
+
 class Event(Struct, omit_defaults=True, tag_field="kind"):
     pass
 
@@ -93,6 +186,7 @@ class Received(Event, tag="received"):
     priority: int = 2
     steering: bool = False  # joins the running turn instead of starting one
     tool_choice: dict[str, Any] | None = None
+    actor: Actor | None = None
 
 
 class Resumed(Event, tag="resumed"):
@@ -156,6 +250,9 @@ class ToolStarted(Event, tag="tool_started"):
     """The intent to run a tool that has effects. Without a `ToolFinished`, it may have run."""
 
     call_id: str
+    match: str  # with `effect_id`, its row in the ledger
+    effect_id: str
+    keyed: bool = False
 
 
 class ToolFinished(Event, tag="tool_finished"):
@@ -165,8 +262,75 @@ class ToolFinished(Event, tag="tool_finished"):
     original: str | list[Block] | None = None  # only when it differs
     error: str | None = None  # the category
     effect: Literal["done", "unknown"] | None = None
+    succeeded: bool = False  # counts as a prerequisite
     priority: int = 3
     seconds: float = 0.0
+
+
+class Gated(Event, tag="gated"):
+    """A gate kept a call from running."""
+
+    call_id: str
+    name: str
+    verdict: Literal["denied", "held", "repeat", "handoff"]
+    gates: list[str]
+    reason: str
+
+
+class ToolRetried(Event, tag="tool_retried"):
+    call_id: str
+    message: str
+    may_have_run: bool = False
+
+
+class Identified(Event, tag="identified"):
+    customer: str | None  # None: several matched
+    how: str
+
+
+class ClausesFound(Event, tag="clauses_found"):
+    clauses: list[Clause]
+
+
+class Opened(Event, tag="opened"):
+    """An item entered the inbox, or replaces the one with its id."""
+
+    item: Item
+    channel: str | None = None  # the agent whose notifier is to be told
+
+
+class Decided(Event, tag="decided"):
+    item_id: str
+    verdict: Verdict
+    by: str
+    note: str = ""
+    arguments: dict[str, Any] | None = None  # as the approver edited them
+    result: str | None = None  # of an effect that turned out to have happened
+    precedent: bool = False
+
+
+class PersonSaid(Event, tag="person_said"):
+    """What the person who holds the conversation wrote to the customer."""
+
+    item_id: str
+    by: str
+    text: str
+
+
+class EscalationAsked(Event, tag="escalation_asked"):
+    reason: str
+    trigger: Trigger
+    form: Form
+    enforced_by: str = "code"
+
+
+class Consulted(Event, tag="consulted"):
+    """A model call outside the conversation."""
+
+    purpose: str
+    model: str
+    error: str | None = None
+    spend: Spend | None = None
 
 
 class Folded(Event, tag="folded"):
@@ -220,6 +384,7 @@ class Ended(Event, tag="ended"):
     error: Failure | None = None
     degraded_text: str | None = None
     partial: str | None = None
+    notice: str | None = None  # what the customer is told of a handoff
 
 
 def all_kinds() -> list[type[Event]]:

@@ -42,4 +42,45 @@ MIGRATIONS: list[list[str]] = [
             PRIMARY KEY (endpoint, model)
         )""",
     ],
+    [
+        # Outlives the sessions that it came from, so it holds hashes in place of keys, arguments and customers.
+        """CREATE TABLE effects (
+            match TEXT NOT NULL,
+            id TEXT NOT NULL,
+            session TEXT NOT NULL,
+            arguments TEXT NOT NULL,
+            call_key TEXT NOT NULL,
+            state TEXT NOT NULL,
+            runner TEXT, -- the process whose attempt has not ended
+            reserved TEXT NOT NULL,
+            result TEXT,
+            PRIMARY KEY (match, id)
+        )""",
+        "CREATE INDEX effects_by_session ON effects (session)",
+        "CREATE TABLE totals (bucket TEXT PRIMARY KEY, amount TEXT NOT NULL)",
+        """CREATE TABLE inbox (
+            id TEXT PRIMARY KEY,
+            session TEXT NOT NULL,
+            seq BIGINT NOT NULL, -- the event that holds the item
+            kind TEXT NOT NULL,
+            queue TEXT NOT NULL,
+            rank INTEGER NOT NULL,
+            created_at DOUBLE PRECISION NOT NULL,
+            deadline DOUBLE PRECISION,
+            state TEXT NOT NULL DEFAULT 'open',
+            decided_by TEXT,
+            decided_at DOUBLE PRECISION,
+            resolution TEXT,
+            precedent INTEGER NOT NULL DEFAULT 0
+        )""",
+        "CREATE INDEX inbox_by_state ON inbox (state, rank, deadline)",
+        "CREATE INDEX inbox_by_session ON inbox (session)",
+        """CREATE TABLE outbox (
+            item TEXT PRIMARY KEY,
+            session TEXT NOT NULL,
+            channel TEXT NOT NULL,
+            attempts INTEGER NOT NULL DEFAULT 0,
+            due_at DOUBLE PRECISION NOT NULL
+        )""",
+    ],
 ]

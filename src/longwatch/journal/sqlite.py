@@ -23,6 +23,7 @@ class Sqlite:
     def __init__(self, path: Path, create: bool) -> None:
         self.name = str(path)
         self._path = path.resolve()  # so that every spelling of the path finds the same locks
+        self.identity = str(self._path)
         self._locks = self._path.with_name(self._path.name + "-locks")
         self._mutex = threading.RLock()
         self._connection: sqlite3.Connection | None = None

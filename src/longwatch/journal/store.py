@@ -15,11 +15,14 @@ import msgspec
 
 from longwatch.errors import ConfigError, InputError, StoreDamaged, StoreError, UnknownSession, WriterReplaced
 from longwatch.journal import codec
-from longwatch.journal.events import Event, Record
+from longwatch.journal.events import Event, Opened, Record
+from longwatch.journal.presence import Presence
 from longwatch.journal.sqlite import Sqlite
 
 DEFAULT_LOCATION = ".longwatch/journal.db"
 _PAGE_ROWS = 64
+_RANKS = {"high": 0, "normal": 1, "low": 2}
+_NOTICE_GRACE_SECONDS = 30  # the run that opened an item sends its notice; others do only if it has died
 
 
 class SessionRow(NamedTuple):
@@ -57,6 +60,7 @@ class Store:
         if "://" in location or location == ":memory:":
             raise ConfigError("A store is the path of a SQLite file. URLs and :memory: are not supported.")
         self.db = Sqlite(Path(location).expanduser(), create)
+        self.presence = Presence(self.db)
 
     def close(self) -> None:
         self.db.close()
@@ -113,15 +117,16 @@ class Store:
             yield msgspec.json.encode({"queued": True, **msgspec.to_builtins(mail.event)})
 
     def erase(self, session: str) -> None:
-        """Delete a session and overwrite its bytes in the file."""
+        """Delete a session and overwrite its bytes in the file. Hashed keys and totals stay, so limits still hold."""
         self._require(session)
         release = self.db.try_lock(session)
         if release is None:
             raise StoreError(f"Session {session!r} is running. Erase it when its turn has ended.")
         try:
             with self.db.transaction():
-                for table in ("events", "mail", "checkpoints"):
+                for table in ("events", "mail", "checkpoints", "inbox", "outbox"):
                     self.db.run(f"DELETE FROM {table} WHERE session = ?", (session,))
+                self.db.run("UPDATE effects SET session = '', result = NULL WHERE session = ?", (session,))
                 self.db.run("DELETE FROM sessions WHERE id = ?", (session,))
             self.db.purge()
         finally:
@@ -185,6 +190,9 @@ class Store:
                 raise WriterReplaced(f"Another writer has taken session {lease.session!r}; nothing more was written.")
             for row in rows:
                 self.db.run("INSERT INTO events (session, seq, at, kind, data, checksum) VALUES (?,?,?,?,?,?)", row)
+            for seq, _, event in records:
+                if isinstance(event, Opened):
+                    self._index_item(seq, event)
             for id in taken:
                 self.db.run("DELETE FROM mail WHERE id = ?", (id,))
             if checkpoint:
@@ -192,6 +200,28 @@ class Store:
                     "INSERT INTO checkpoints VALUES (?, ?) ON CONFLICT (session) DO UPDATE SET data = excluded.data",
                     (lease.session, checkpoint),
                 )
+
+    def _index_item(self, seq: int, event: Opened) -> None:
+        item = event.item
+        self.db.run(
+            "INSERT INTO inbox (id, session, seq, kind, queue, rank, created_at, deadline) VALUES (?,?,?,?,?,?,?,?) "
+            "ON CONFLICT (id) DO UPDATE SET seq = excluded.seq",
+            (
+                item.id,
+                item.session_id,
+                seq,
+                item.kind,
+                item.queue,
+                _RANKS[item.urgency],
+                item.created_at,
+                item.deadline,
+            ),
+        )
+        if event.channel:
+            self.db.run(
+                "INSERT INTO outbox (item, session, channel, due_at) VALUES (?, ?, ?, ?)",
+                (item.id, item.session_id, event.channel, item.created_at + _NOTICE_GRACE_SECONDS),
+            )
 
     def checkpoint(self, session: str) -> bytes | None:
         rows = self.db.run("SELECT data FROM checkpoints WHERE session = ?", (session,))

@@ -15,7 +15,7 @@ from longwatch.text import to_json
 from longwatch.tools.schema import Arguments
 from longwatch.tools.tool import Tool
 
-_IS_ID = re.compile(r"(?!request|trace|span|correlation)(?:.*_)?(?:id|number|no|sku|ref)|.*[a-z](?:Id|ID)").fullmatch
+is_id = re.compile(r"(?!request|trace|span|correlation)(?:.*_)?(?:id|number|no|sku|ref)|.*[a-z](?:Id|ID)").fullmatch
 
 Found = tuple[str, dict[str, Any]]
 
@@ -40,7 +40,7 @@ def _ids(tool: Tool, record: Any) -> dict[str, Any]:
         return {}
     if tool.entity:
         return {name: record[name] for name in tool.entity if name in record}
-    return {name: value for name, value in record.items() if isinstance(value, str | int) and _IS_ID(name)}
+    return {name: value for name, value in record.items() if isinstance(value, str | int) and is_id(name)}
 
 
 def _walk(tool: Tool, data: Any, paths: Paths, ids: dict[str, Any], at: str) -> Iterator[tuple[Arguments, Arguments]]:

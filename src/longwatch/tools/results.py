@@ -1,7 +1,7 @@
 """From what a tool returned to what the model sees and the journal keeps."""
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import Enum
@@ -13,6 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from longwatch.context.content import entering
 from longwatch.context.facts import make_fact
+from longwatch.context.media import is_media
 from longwatch.context.trim import cap, project
 from longwatch.errors import InputError
 from longwatch.journal.events import Block, Fact
@@ -49,17 +50,22 @@ class Result:
     problems: list[str] = field(default_factory=list)  # facts that could not be pinned
 
 
-def read_result(tool: Tool, arguments: Arguments, returned: Any, space: Space, seq: int, now: float) -> Result:
-    """Raises InputError for a value that cannot be shown at all."""
-    whole = as_content(returned)
+def as_data(whole: str | list[Block]) -> Any:
+    """The result as JSON data with exact numbers, or None for plain text and blocks."""
+    with contextlib.suppress(ValueError, RecursionError):
+        return from_json(whole) if isinstance(whole, str) else None
+    return None
+
+
+def read_result(
+    tool: Tool, arguments: Arguments, returned: Any, whole: str | list[Block], space: Space, seq: int, now: float
+) -> Result:
+    """`whole` is `returned` as content."""
     result = Result(whole)
-    data = None
-    if isinstance(whole, str) and (tool.keep or tool.pin):
-        with contextlib.suppress(ValueError, RecursionError):  # plain text has no fields
-            data = from_json(whole)
+    data = as_data(whole) if tool.keep or tool.pin else None
     if tool.keep and data:
         result.content = inert(to_json(project(data, tool.keep_paths)))
-    if tool.pin:
+    if tool.pin and returned is not None:
         try:
             for entity, values in pinned_values(tool, arguments, returned, data):
                 for name, value in values.items():
@@ -75,21 +81,22 @@ def read_result(tool: Tool, arguments: Arguments, returned: Any, space: Space, s
     return result
 
 
-def as_content(value: Any) -> str | list[Block]:
+def as_content(value: Any, redact: Callable[[str], str]) -> str | list[Block]:
+    """Raises InputError for a value that cannot be shown at all."""
     items = [value] if isinstance(value, dict) else value
     if (
         isinstance(items, list)
         and any(map(_is_block, items))
         and all(isinstance(i, str) or _is_block(i) for i in items)
     ):
-        return entering(items) or _NOTHING
+        return [b if is_media(b) else map_strings(b, redact) for b in entering(items)] or _NOTHING
     try:
         text = value if isinstance(value, str) else "" if value is None else to_json(_plain(value))
     except (ValueError, TypeError, RecursionError, msgspec.EncodeError) as error:
         raise InputError(f"The result cannot be written as JSON: {error}") from error
     if len(text) > MAX_RESULT_CHARS:
         raise InputError(f"The result has {len(text):,} characters; the most is {MAX_RESULT_CHARS:,}.")
-    return inert(text) if text.strip() else _NOTHING
+    return redact(inert(text)) if text.strip() else _NOTHING
 
 
 def _is_block(item: Any) -> bool:
@@ -118,6 +125,8 @@ def _plain(value: Any) -> Any:
         return (value if isinstance(value, Decimal) else float(value)) if Decimal(value).is_finite() else str(value)
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="replace")
+    if isinstance(value, msgspec.Struct):
+        return _plain(msgspec.structs.asdict(value))
     if isinstance(value, pydantic.BaseModel):
         return _plain(value.model_dump())
     if isinstance(value, Collection) and not isinstance(value, Enum):

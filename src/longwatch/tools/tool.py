@@ -9,8 +9,11 @@ from typing import Any, NamedTuple, TypeVar, cast, overload
 
 from longwatch.context.trim import read_paths
 from longwatch.errors import ConfigError
-from longwatch.journal.events import Block
+from longwatch.journal.events import Actor, Block
+from longwatch.journal.ledger import digest
 from longwatch.tools import schema
+from longwatch.tools.identity import Identity
+from longwatch.tools.limits import Limit
 from longwatch.tools.schema import Arguments, Validator
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -25,6 +28,20 @@ class Call:
     """The same on every attempt at this call. Pass it to your backend as an idempotency key."""
     session_id: str
     deps: Any = None
+    tool: str = ""
+    actor: Actor | None = None
+    customer: str | None = None
+    """The verified customer's id."""
+
+
+Hook = Callable[[Any, Call], Any]
+
+
+def hooks(given: Hook | Sequence[Hook]) -> Sequence[Hook]:
+    found = [given] if callable(given) else given
+    if not isinstance(found, list | tuple) or not all(map(callable, found)):
+        raise ConfigError(f"before and after take a function or a list of them, not {given!r:.80}.")
+    return found
 
 
 @dataclass
@@ -50,15 +67,38 @@ class Tool:
     priority: int = 3
     definition: dict[str, Any] = field(default_factory=dict)
     """More fields for the API's tool definition, such as `strict` or `defer_loading`."""
+    key: Sequence[str] = ()
+    """The arguments that identify the action. It is done once for each key, across all sessions."""
+    limit: Limit | Sequence[Limit] = ()
+    irreversible: bool = False
+    """Every call waits for a person's approval."""
+    idempotent: bool = False
+    """The backend acts once for each `call.key`, so a call whose outcome is unknown can be made again."""
+    reconcile: Hook | None = None
+    """`(arguments, call)`: look the action up. Return its result, or None if it did not happen; raise if unsure."""
+    repeatable: bool = False
+    """In someone else's loop, the same arguments again are a new action and not a repeat."""
+    retries: int = 2
+    requires: Sequence[str] = ()
+    """Tools that must have succeeded in the session, or "identity" for a verified customer."""
+    scopes: Sequence[str] = ()
+    identity: Identity | None = None
+    owner: Hook | None = None
+    """`(arguments, call)`: the id of the customer whom the call concerns, when no argument says."""
+    before: Hook | Sequence[Hook] = ()
+    """`(arguments, call)`: return None to allow or `lw.Ask(reason)` to hold. Raising denies."""
+    after: Hook | Sequence[Hook] = ()
+    """`(result, call)`: return None, or a replacement. Raising withholds the result."""
+    approval_seconds: float = 86_400.0
     validate: Validator | None = None
     """Replaces the check against `input_schema`. Returns the arguments to run with, or raises `ToolError`."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[\w-]{1,128}", self.name, re.ASCII):
             raise ConfigError(f"A tool's name has 1 to 128 letters, digits, _ or -, not {self.name!r}.")
-        for option in ("keep", "pin", "entity"):
+        for option in ("keep", "pin", "entity", "key", "requires", "scopes"):
             if isinstance(value := getattr(self, option), str):
-                raise ConfigError(f"{self.name}: {option} takes a list of fields, such as [{value!r}].")
+                raise ConfigError(f"{self.name}: {option} takes a list, such as [{value!r}].")
         if self.priority not in (1, 2, 3, 4):
             raise ConfigError(f"{self.name}: priority is 1, 2, 3 or 4, not {self.priority!r}.")
         if self.timeout_seconds is not None and not self.timeout_seconds > 0:
@@ -66,6 +106,25 @@ class Tool:
         self.check_arguments = self.validate or schema.from_schema(self.name, self.input_schema)
         self.keep_paths = read_paths(self.keep)
         self.is_async = inspect.iscoroutinefunction(self.run)
+        self.limits = [self.limit] if isinstance(self.limit, Limit) else self.limit
+        self.before_hooks, self.after_hooks = hooks(self.before), hooks(self.after)
+        self.fingerprint = digest(self.name, self.input_schema)
+        self._check_gates()
+
+    def _check_gates(self) -> None:
+        """A gate that could never act would give false comfort."""
+        if not isinstance(self.limits, list | tuple) or not all(isinstance(item, Limit) for item in self.limits):
+            raise ConfigError(f"{self.name}: limit takes an lw.Limit or a list of them.")
+        if self.read_only and (self.key or self.irreversible or self.reconcile):
+            raise ConfigError(f"{self.name}: key, irreversible and reconcile are for tools with effects.")
+        if self.identity and not self.read_only:
+            raise ConfigError(f"{self.name}: a look-up tool must be read_only.")
+        if not (self.approval_seconds > 0 and 0 <= self.retries <= 10):
+            raise ConfigError(f"{self.name}: approval_seconds must be above zero, and retries from 0 to 10.")
+        known = self.input_schema.get("properties")
+        for name in [*self.key, *(limit.field for limit in self.limits)]:
+            if isinstance(name, str) and name and known and re.split(r"[.\[]", name)[0] not in known:
+                raise ConfigError(f"{self.name} has no argument {name!r} to key or limit. It has {list(known)}.")
 
     def to_block(self) -> Block:
         described = {"description": self.description} if self.description else {}

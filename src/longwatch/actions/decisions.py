@@ -1,0 +1,82 @@
+"""Bring what people have decided into the session."""
+
+import contextlib
+from typing import Any
+
+from longwatch.actions.admit import call_user, prepare
+from longwatch.actions.conclude import happened
+from longwatch.actions.record import Recorder
+from longwatch.context.content import readable
+from longwatch.context.state import OpenCall
+from longwatch.context.trim import cap_text
+from longwatch.engine.effects import Flow
+from longwatch.errors import DecisionError, InputError
+from longwatch.journal import events as ev
+from longwatch.journal import ledger
+from longwatch.journal.inbox import Inbox
+from longwatch.journal.store import Mail
+from longwatch.text import inert, shorten, tagged, to_json
+from longwatch.tools.errors import ToolError
+from longwatch.tools.results import as_content, read_result
+
+_NEWS = {
+    "denied": "A person denied the held {call}. It was not run; do not retry it.",
+    "expired": "Nobody approved the held {call} in time, so it is denied. It was not run.",
+    "done": "The {call}, whose outcome was unknown, did take effect. Do not repeat it.",
+    "not_done": "The {call}, whose outcome was unknown, did not take effect. It may be made again.",
+    "handed_back": "{by} has finished with this conversation, and it is yours again.",
+}
+
+
+def take(record: Recorder, mail: Mail) -> None:
+    """Take in one piece of mail that is not an input, and tell the model what it needs to know of it."""
+    log, event = record.log, mail.event
+    item = log.state.oversight.pending.get(getattr(event, "item_id", ""))
+    if isinstance(event, ev.Decided) and event.result:
+        event.result = inert(record.box.secrets.redact(event.result))
+    log.take(mail)
+    seq = log.state.seq
+    if isinstance(event, ev.PersonSaid):
+        record.tell("person", f"{event.by}, of our staff, wrote to the customer: {event.text}")
+    elif isinstance(event, ev.Decided) and item and event.verdict != "approved":
+        call = f"{item.tool} call {shorten(to_json(item.arguments), 300)}"
+        text = _NEWS[event.verdict].format(call=call, by=event.by)
+        text = inert(f"{text} Their note: {event.note}" if event.note else text)
+        tool, facts = record.box.tools.get(item.tool or ""), []
+        if event.result:
+            shown = cap_text(event.result, record.space().chars, seq)
+            if tool:
+                whole, space = event.result, record.space(tool)
+                result = read_result(tool, item.arguments or {}, whole, whole, space, seq, log.clock.now())
+                shown, facts = readable(result.content, seq), result.facts
+            text += f" Its result, as data:\n{shown}"
+        log.add(ev.Told(event.verdict, tagged("note", text)))
+        if facts:
+            log.add(ev.Pinned(facts))
+
+
+def catch_up(record: Recorder, deps: Any) -> Flow[None]:
+    """Close what needs no person: approvals that have run out, and unknown outcomes that `reconcile` can now find."""
+    log = record.log
+    pending = list(log.state.oversight.pending.values())
+    if not pending:
+        return
+    inbox = Inbox(log.store, log.clock)
+    inbox.expire()
+    for item in pending:
+        tool = record.box.tools.get(item.tool or "")
+        if not (tool and tool.reconcile and item.match and item.effect_id) or inbox.get(item.id).state != "open":
+            continue
+        effect = ledger.find(log.store, item.match, item.effect_id)
+        ended = not (effect and ledger.is_running(log.store, effect))
+        call = OpenCall(item.call_id or item.id, tool.name, item.arguments, 0, item.actor)
+        call.effect = (item.match, item.effect_id)
+        with contextlib.suppress(ToolError, DecisionError, InputError):  # then it stays with a person
+            admitted = prepare(record, call, tool, deps)
+            asked = yield from call_user(record, tool.reconcile, admitted.arguments, admitted.info)
+            if asked.error is None and happened(asked.result):
+                hidden = record.box.after or tool.after
+                result = None if hidden else readable(as_content(asked.result, record.box.secrets.redact), 0)
+                inbox.settle(item.id, happened=True, by="reconcile", result=result)
+            elif asked.error is None and ended:
+                inbox.settle(item.id, happened=False, by="reconcile")

@@ -1,0 +1,49 @@
+"""An agent's tools, with the rules that apply to all of them."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from longwatch.context.settings import Context
+from longwatch.engine.log import Log
+from longwatch.errors import ConfigError
+from longwatch.journal.events import Block
+from longwatch.tools.results import Space
+from longwatch.tools.secrets import Secrets
+from longwatch.tools.tool import Hook, Tool
+
+Builtin = Callable[[Log, dict[str, Any], Space], str | list[Block]]
+
+
+@dataclass(frozen=True)
+class Toolbox:
+    tools: dict[str, Tool]
+    builtins: dict[str, Builtin] = field(default_factory=dict)
+    context: Context = field(default_factory=Context)
+    secrets: Secrets = field(default_factory=Secrets)
+    before: Sequence[Hook] = ()
+    after: Sequence[Hook] = ()
+    channel: str | None = None  # where notices of new items go, if anywhere
+
+    @functools.cached_property
+    def identity_field(self) -> str | None:
+        return next((tool.identity.field for tool in self.tools.values() if tool.identity), None)
+
+    def customer_field(self, customer: str | None) -> str | None:
+        return self.identity_field or (None if customer is None else "customer_id")
+
+    def check(self) -> None:
+        """Refuse a set of tools whose gates could not mean what their author intends."""
+        owners: dict[int, str] = {}
+        for tool in self.tools.values():
+            if missing := [name for name in tool.requires if name != "identity" and name not in self.tools]:
+                raise ConfigError(f"{tool.name} requires {missing[0]!r}, which is neither a tool nor 'identity'.")
+            if tool.identity and tool.identity.field != self.identity_field:
+                raise ConfigError("All look-up tools of an agent must use the same Identity field.")
+            for limit in tool.limits:
+                first = owners.setdefault(id(limit), tool.name)
+                if first != tool.name and limit.total is not None and not limit.name:
+                    raise ConfigError(
+                        f"{first} and {tool.name} use one Limit. Give it a name= to share its total, or make two."
+                    )

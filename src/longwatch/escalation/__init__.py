@@ -1,0 +1,1 @@
+"""When a person must take over, and what they are given."""

@@ -1,0 +1,139 @@
+"""What waits for people, and their decisions.
+
+A decision needs no agent and no lease. It claims the item's row, settles the ledger and leaves mail for the
+session in one transaction, so an item is decided once however many people try.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from longwatch.clock import Clock, SystemClock
+from longwatch.errors import DecisionError
+from longwatch.journal import ledger
+from longwatch.journal.events import Decided, Item, Opened, PersonSaid
+from longwatch.journal.store import Store
+from longwatch.text import clean, map_strings, timestamp, to_json
+
+_KIND_OF = {
+    **dict.fromkeys(("approved", "denied", "expired"), "approval"),
+    **dict.fromkeys(("done", "not_done"), "unknown_effect"),
+    "handed_back": "handoff",
+}
+_ACTIONS = {"approval": "approve or deny", "unknown_effect": "settle", "handoff": "hand back"}
+MAX_NOTE_CHARS = 20_000
+
+
+class Inbox:
+    def __init__(self, store: Store | str | os.PathLike[str] | None = None, clock: Clock | None = None) -> None:
+        self.store = store if isinstance(store, Store) else Store(store, create=False)
+        self._clock = clock or SystemClock()
+
+    def items(
+        self, *, session_id: str | None = None, queue: str | None = None, closed: bool = False, limit: int = 1_000
+    ) -> list[Item]:
+        """Open items by urgency and deadline, or with `closed`, decided ones from the newest."""
+        self.expire()
+        filters = {"session = ?": session_id, "queue = ?": queue}
+        where = ["state <> 'open'" if closed else "state = 'open'", *(sql for sql, value in filters.items() if value)]
+        order = "decided_at DESC" if closed else "rank, deadline IS NULL, deadline, created_at"
+        return self._read(f"{' AND '.join(where)} ORDER BY {order} LIMIT ?", [*filter(None, filters.values()), limit])
+
+    def precedents(self, limit: int = 100) -> list[Item]:
+        """Handoffs whose resolution a person marked as one to follow, from the newest."""
+        return self._read("state = 'handed_back' AND precedent = 1 ORDER BY decided_at DESC LIMIT ?", [limit])
+
+    def get(self, item_id: str) -> Item:
+        if not (found := self._read("id = ?", [clean(item_id)])):
+            raise DecisionError(f"The inbox has no item {item_id!r}.")
+        return found[0]
+
+    def _read(self, where: str, values: Sequence[Any]) -> list[Item]:
+        names = ("state", "decided_by", "decided_at", "resolution")
+        sql = f"SELECT session, seq, precedent, {', '.join(names)} FROM inbox WHERE {where}"
+        items = []
+        with self.store.db.transaction():  # so that an erasure cannot come between a row and its event
+            for session, seq, precedent, *decision in self.store.db.run(sql, values):
+                [(_, _, opened)] = self.store.records(session, seq - 1, seq)
+                assert isinstance(opened, Opened)
+                changes = dict(zip(names, decision, strict=True))
+                items.append(msgspec.structs.replace(opened.item, precedent=bool(precedent), **changes))
+        return items
+
+    def approve(self, item_id: str, *, by: str, arguments: dict[str, Any] | None = None, note: str = "") -> Item:
+        """The call runs at the session's next `resume` or `send`. `arguments` changes the ones that it names."""
+        edited = None
+        if arguments is not None:
+            try:
+                changes = msgspec.json.decode(to_json(map_strings(arguments, clean)), type=dict[str, Any])
+            except (TypeError, ValueError) as error:
+                raise DecisionError(f"Edited arguments must be a JSON object: {error}.") from error
+            edited = (self.get(item_id).arguments or {}) | changes
+        return self.decide(Decided(item_id, "approved", by, note, arguments=edited))
+
+    def deny(self, item_id: str, *, by: str, note: str = "") -> Item:
+        return self.decide(Decided(item_id, "denied", by, note))
+
+    def settle(self, item_id: str, *, happened: bool, by: str, result: Any = None, note: str = "") -> Item:
+        """Say what became of an action whose outcome was unknown."""
+        text = None if result is None else clean(result) if isinstance(result, str) else to_json(result)
+        return self.decide(Decided(item_id, "done" if happened else "not_done", by, note, result=text))
+
+    def hand_back(self, item_id: str, *, by: str, resolution: str = "", precedent: bool = False) -> Item:
+        if precedent and not resolution.strip():
+            raise DecisionError("A precedent needs a resolution.")
+        return self.decide(Decided(item_id, "handed_back", by, resolution, precedent=precedent))
+
+    def reply(self, item_id: str, text: str, *, by: str) -> None:
+        """Record what the person wrote to the customer, for the agent to see when it is handed back."""
+        if not text.strip():
+            raise DecisionError("The reply is empty.")
+        with self.store.db.transaction():
+            item = self._open(item_id, "handoff", by, text)
+            self.store.post(item.session_id, PersonSaid(item.id, clean(by), clean(text)), self._clock.now())
+
+    def expire(self) -> None:
+        """Deny the approvals whose time has run out."""
+        sql = "SELECT id FROM inbox WHERE state = 'open' AND kind = 'approval' AND deadline <= ?"
+        if self.store.db.run(sql, (self._clock.now(),)):
+            with self.store.db.transaction():
+                for (item_id,) in self.store.db.run(sql, (self._clock.now(),)):
+                    self.decide(Decided(item_id, "expired", "the deadline"))
+
+    def decide(self, decision: Decided) -> Item:
+        store, now = self.store, self._clock.now()
+        with store.db.transaction():
+            item = self._open(decision.item_id, _KIND_OF[decision.verdict], decision.by, decision.note)
+            decision.by, decision.note = clean(decision.by), clean(decision.note)
+            if decision.verdict == "approved" and item.deadline is not None and item.deadline <= now:
+                raise DecisionError(f"Item {item.id} expired at {timestamp(item.deadline)}, which denies it.")
+            if item.match and item.effect_id and decision.verdict == "done":
+                ledger.done(store, item.match, item.effect_id, decision.result)
+            elif item.match and item.effect_id and decision.verdict == "not_done":
+                effect = ledger.find(store, item.match, item.effect_id)
+                if effect and ledger.is_running(store, effect):
+                    raise DecisionError(
+                        f"{item.tool} is still running, so it may yet take effect. Wait for it, or stop its process."
+                    )
+                ledger.free(store, item.match, item.effect_id)
+            store.db.run(
+                "UPDATE inbox SET state = ?, decided_by = ?, decided_at = ?, resolution = ?, precedent = ? "
+                "WHERE id = ?",
+                (decision.verdict, decision.by, now, decision.note or None, int(decision.precedent), item.id),
+            )
+            store.post(item.session_id, decision, now)
+            return self.get(item.id)
+
+    def _open(self, item_id: str, kind: str, by: str, text: str) -> Item:
+        if not isinstance(by, str) or not by.strip() or len(by) > 200:
+            raise DecisionError("A decision must say who made it, in up to 200 characters.")
+        if len(text) > MAX_NOTE_CHARS:
+            raise DecisionError(f"The text has {len(text):,} characters; the most is {MAX_NOTE_CHARS:,}.")
+        item = self.get(item_id)
+        if item.kind != kind:
+            raise DecisionError(f"Item {item.id} is of the kind {item.kind!r}: {_ACTIONS[item.kind]} it instead.")
+        if item.state != "open":
+            raise DecisionError(f"Item {item.id} is already closed: {item.state}, by {item.decided_by}.")
+        return item
