@@ -46,12 +46,19 @@ class Webhook:
     def __post_init__(self) -> None:
         if not self.url.startswith(("http://", "https://")) or not self.secret:
             raise ConfigError("A Webhook needs an http or https URL, and a secret to sign with.")
+        try:
+            self._key()
+        except ValueError:
+            raise ConfigError("A Webhook secret that starts with whsec_ must go on in base64.") from None
+
+    def _key(self) -> bytes:
+        if self.secret.startswith("whsec_"):
+            return base64.b64decode(self.secret.removeprefix("whsec_"), validate=True)
+        return self.secret.encode()
 
     def __call__(self, item: Item) -> None:
         body, now = msgspec.json.encode(item), str(int(time.time()))
-        prefixed = self.secret.startswith("whsec_")
-        key = base64.b64decode(self.secret.removeprefix("whsec_")) if prefixed else self.secret.encode()
-        signature = hmac.digest(key, f"{item.id}.{now}.".encode() + body, hashlib.sha256)
+        signature = hmac.digest(self._key(), f"{item.id}.{now}.".encode() + body, hashlib.sha256)
         headers = {
             "content-type": "application/json",
             "webhook-id": item.id,
@@ -70,6 +77,8 @@ class Notices:
         self._store, self._clock, self._channel = store, clock, channel
         self._any_item, self._handoff = any_item, handoff
         self._timer: threading.Timer | None = None
+        self._timing = threading.RLock()
+        self._closed = False
 
     def _notifier(self, kind: str) -> Notifier | None:
         return (self._handoff if kind == "handoff" else None) or self._any_item
@@ -95,16 +104,33 @@ class Notices:
                 if failed and session_id:  # a customer is waiting, and the rest would fail as slowly
                     break
         [(next_due,)] = db.run("SELECT MIN(due_at) FROM outbox WHERE channel = ?", (self._channel,))
-        if next_due is not None and isinstance(self._clock, SystemClock):
-            self.close()
-            self._timer = threading.Timer(max(1.0, next_due - self._clock.now()), self.deliver_now)
-            self._timer.daemon = True
-            self._timer.start()
+        if next_due is not None:
+            self.deliver_later(next_due - self._clock.now())
 
-    def deliver_now(self) -> None:
-        deque(drive(self.deliver(), None, self._clock), maxlen=0)
+    def deliver_now(self, session_id: str | None = None) -> None:
+        deque(drive(self.deliver(session_id), None, self._clock), maxlen=0)
+
+    def deliver_later(self, seconds: float = 0.0, session_id: str | None = None) -> None:
+        if not (self._notifier("handoff") and isinstance(self._clock, SystemClock)):
+            return
+        with self._timing:
+            if self._timer:
+                self._timer.cancel()
+            if not self._closed:
+                self._timer = threading.Timer(max(1.0, seconds), self._deliver_in_background, [session_id])
+                self._timer.daemon = True
+                self._timer.start()
+
+    def _deliver_in_background(self, session_id: str | None) -> None:
+        try:
+            self.deliver_now(session_id)
+        except Exception as error:  # with no caller to raise to, the retries would end here
+            if not self._closed:
+                logger.warning("Notices could not be read (%s), and will be tried again", type(error).__name__)
+                self.deliver_later(_FIRST_WAIT_SECONDS)
 
     def close(self) -> None:
+        self._closed = True
         if self._timer:
             self._timer.cancel()
 

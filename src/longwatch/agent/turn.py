@@ -1,5 +1,6 @@
 """The loop: from an input, through steps and calls, to an outcome."""
 
+import contextlib
 import logging
 from dataclasses import dataclass
 from typing import Any
@@ -10,17 +11,19 @@ from longwatch.actions.notices import Notices
 from longwatch.actions.record import Recorder
 from longwatch.actions.toolbox import Toolbox
 from longwatch.agent.degraded import Degraded
-from longwatch.agent.mail import take_mail
+from longwatch.agent.mail import IsUrgent, ends_turn, take_all_but_inputs, take_mail
 from longwatch.agent.outcome import Outcome, outcome_of
 from longwatch.agent.output import Output
 from longwatch.context.content import readable
-from longwatch.engine.effects import Discarded, Flow, Show
+from longwatch.context.oversight import spoken
+from longwatch.engine.ask import Reply
+from longwatch.engine.effects import Discarded, Flow, Show, Sleep
 from longwatch.engine.log import Log
 from longwatch.engine.setup import Setup, Stopped
 from longwatch.engine.step import step
 from longwatch.escalation.handoff import Watch
 from longwatch.escalation.settings import Escalation
-from longwatch.journal.events import Ended, Failure, Received, Resumed
+from longwatch.journal.events import Ended, EscalationAsked, Failure, Received, Resumed
 from longwatch.model.faults import TRANSIENT
 from longwatch.model.stops import Stop
 from longwatch.model.stream import TextDelta
@@ -28,6 +31,8 @@ from longwatch.model.table import Spec
 from longwatch.text import clean
 
 logger = logging.getLogger("longwatch")
+
+_MAIL_CHECK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -63,39 +68,45 @@ class Run:
         elif not log.life:  # taking the lease would create the session
             yield Show(self._outcome())
             return
-        self._main = self._watch.spec = yield from self.agent.setup.catalog.spec(self._main.id)
+        catalog = self.agent.setup.catalog
+        if catalog.known(self._main.id) or not self._is_request(message):  # which must not wait for the Models API
+            self._main = self._watch.spec = yield from catalog.spec(self._main.id)
         try:
             yield from log.acquire()
-            outcome = yield from (self._answer(message.input_id) if message else self._resume())
+            outcome = yield from (self._answer(message) if message else self._resume())
+        except BaseException:  # such as a reader who leaves once the confirmation has been shown
+            self.agent.notices.deliver_later(session_id=log.session_id)
+            raise
         finally:
             log.release()
-        yield from self.agent.notices.deliver(log.session_id)
+        yield from self.escalate()
         yield Show(outcome)
 
     def escalate(self) -> Flow[None]:
-        """Act on an escalation that code has asked for, unless a running turn is there to do it."""
+        """Act on the escalations that code has asked for, and send notices.
+
+        One that finds a turn running is left to it. Every turn looks again once it has let go, so none is missed.
+        """
         log = self.log
-        try:
-            if log.try_acquire():
+        while any(isinstance(event, EscalationAsked) for _, event in log.mail()) and log.try_acquire():
+            try:
                 log.refresh()
-                for mail in log.mail():
-                    if not isinstance(mail.event, Received):
-                        decisions.take(self._record, mail)
-                self._watch.detects = False
-                yield from self._watch.before_acting()
+                take_all_but_inputs(self._record, log.mail())
+                yield from self._watch.as_asked(narrate=False)
                 log.commit()
-        finally:
-            log.release()
+            finally:
+                log.release()
         yield from self.agent.notices.deliver(log.session_id)
 
-    def _answer(self, input_id: str) -> Flow[Outcome]:
-        log, delivered = self.log, False
+    def _answer(self, message: Received) -> Flow[Outcome]:
+        log, input_id, delivered = self.log, message.input_id, False
         # While we waited, the writer before us may have taken our input, and even answered it.
         for _, _, event in log.catch_up():
             delivered = delivered or (isinstance(event, Received) and event.input_id == input_id)
             if delivered and isinstance(event, Ended):
                 return self._outcome()
-        yield from decisions.catch_up(self._record, self.deps)
+        if log.state.oversight.pending and not self._is_request(message):
+            yield from decisions.catch_up(self._record, self.deps)
         live = self.live
         while not delivered:
             if not self._is_queued(input_id):
@@ -131,20 +142,29 @@ class Run:
                 return self._outcome()
 
     def _take_mail(self, start_turn: bool) -> None:
-        state, setup, escalation = self.log.state, self.agent.setup, self.agent.escalation
+        state, setup = self.log.state, self.agent.setup
         # Those of the model that was asked last, which is the likeliest to read what comes next.
         last = state.cache.request
         self._record.limits = setup.limits(setup.catalog.known(last.model if last else "") or self._main)
         if start_turn or not state.paused:
-            watching = escalation and not state.oversight.holder and "explicit_request" not in escalation.soft
-            take_mail(self._record, start_turn, escalation.asks_for_human if escalation and watching else None)
+            take_mail(self._record, start_turn, self._is_urgent())
+
+    def _is_urgent(self) -> IsUrgent:
+        escalation = self.agent.escalation
+        if not escalation or "explicit_request" in escalation.soft or self.log.state.oversight.holder:
+            return None
+        return escalation.is_request
+
+    def _is_request(self, message: Received | None) -> bool:
+        is_urgent = self._is_urgent()
+        return bool(message and is_urgent and is_urgent(spoken(message.content)))
 
     def _interrupted(self) -> bool:
         """Asked before each effect, so that a halt or a request for a person is not kept waiting by a long step."""
         seen = self.log.state.oversight
-        before = len(seen.unanswered)
+        before = seen.unanswered
         self._take_mail(start_turn=False)
-        return bool(seen.asked) or (bool(self.agent.escalation) and len(seen.unanswered) > before)
+        return bool(seen.asked) or (bool(self.agent.escalation) and seen.unanswered is not before)
 
     def _turn(self) -> Flow[None]:
         try:
@@ -172,16 +192,24 @@ class Run:
                     yield from calls.run(list(state.deferred))  # what a person has approved still happens
                 log.add(Ended("handed_off"))
                 return
+            if state.oversight.asked:
+                if (yield from self._watch.as_asked()):
+                    return
+                continue
             if (yield from self._watch.before_acting()):
                 return
             if waiting := state.calls or state.deferred:
                 yield from calls.run(list(waiting), self._interrupted)
                 continue
-            reply = yield from step(log, agent.setup, self.live, agent.max_steps)
-            if reply.stop is Stop.CALLS:
+            live = self.live and not self._watch.withholds_answer()
+            reply = yield from self._unless_called_away(step(log, agent.setup, live, agent.max_steps))
+            if not reply or reply.stop is Stop.CALLS:
+                continue
+            if ends_turn(log.mail(), None):
+                self._record.tell("unsent", "That reply was not sent, because a person was called in.")
+                yield from self._show(Discarded("handed_off"))
                 continue
             if (yield from self._watch.before_answering()):
-                yield from self._show(Discarded("handed_off"))
                 return
             if not (problem := self._check_output()):
                 log.add(Ended("answered"))
@@ -192,6 +220,36 @@ class Run:
                 message = f"The answer failed validation twice: {problem}"
                 raise Stopped("invalid_output", message, partial=state.turn.answer)
             corrected = True
+
+    def _unless_called_away(self, flow: Flow[Reply]) -> Flow[Reply | None]:
+        """Gives up a step between its attempts, so that an outage does not keep a halt or a request waiting."""
+        error = None
+        with contextlib.closing(flow):
+            while True:
+                try:
+                    effect = flow.throw(error) if error else next(flow)
+                except StopIteration as stop:
+                    reply: Reply = stop.value
+                    return reply
+                error = None
+                if isinstance(effect, Sleep) and not self.log.state.paused:
+                    if (yield from self._called_away_within(effect)):
+                        return None
+                    continue
+                try:
+                    yield effect
+                except Exception as raised:
+                    error = raised
+
+    def _called_away_within(self, wait: Sleep) -> Flow[bool]:
+        left = wait.seconds
+        while not ends_turn(self.log.mail(), self._is_urgent()):
+            if left <= 0:
+                return False
+            part = min(left, _MAIL_CHECK_SECONDS) if self.agent.escalation else left
+            yield Sleep(part, wait.real)
+            left -= part
+        return True
 
     def _show(self, event: object) -> Flow[None]:
         if self.live:

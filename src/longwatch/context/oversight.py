@@ -7,6 +7,7 @@ from longwatch.journal.events import Actor, Clause, Item
 
 _MOST_CLAUSES = 50
 _SPOKEN_CHARS = 20_000
+BOOKKEEPING = frozenset({"recall", "note", "escalate_to_human"})  # calls that are no attempt at the case
 
 
 def spoken(content: list[ev.Block]) -> str:
@@ -38,7 +39,8 @@ class Oversight(Struct):
         return next((item for item in self.pending.values() if item.handoff and item.handoff.form != "notify"), None)
 
     def heard(self, content: list[ev.Block]) -> None:
-        self.unanswered = [*self.unanswered[-9:], spoken(content)]
+        if not self.holder:
+            self.unanswered = [*self.unanswered, spoken(content)]
 
     def new_turn(self, actor: Actor | None, mid_step: bool) -> None:
         # Calls left open by a crash are still judged by the ruling under which they were made.
@@ -47,7 +49,7 @@ class Oversight(Struct):
             self.customer, self.verified_by = str(actor.customer), f"sign-in as {actor.id}"
 
     def tool_finished(self, event: ev.ToolFinished, checksum: int) -> None:
-        self.attempts += 1
+        self.attempts += event.name not in BOOKKEEPING and event.name != "check_policy"
         self.recent = [*self.recent[-23:], checksum]
         if event.error and event.error not in self.failures:
             self.failures.append(event.error)
@@ -75,11 +77,18 @@ class Oversight(Struct):
             self.asked = None
 
     def decided(self, event: ev.Decided) -> Item:
-        if event.verdict == "handed_back":
+        item = self.pending.pop(event.item_id)
+        if item.handoff and item.handoff.form == "hand_off":  # after a halt or a notice, the case stands as it did
             self.ruling, self.attempts, self.failures, self.recent = None, 0, [], []
             self.unanswered, self.ambiguous_lookups = [], 0
+        elif item.handoff:  # except that a person has now seen to the gap or the loop
+            self.recent = []
+            if item.handoff.form == "halt":  # any request for a person has been met
+                self.unanswered = []
+            if item.handoff.trigger == "policy_gap" and self.ruling and self.ruling.ruling == "silent":
+                self.ruling = None
         self.news = True
-        return self.pending.pop(event.item_id)
+        return item
 
     def repeats(self) -> int:
         """How often the newest calls have come round with the very same results."""

@@ -83,7 +83,7 @@ def _has_met(state: State, obstacle: str) -> bool:
     seen = state.oversight
     return {
         "retries_exhausted": not {"transient", "internal", "outcome_unknown"}.isdisjoint(seen.failures),
-        "repeating_loop": seen.attempts >= 2,
+        "repeating_loop": seen.attempts >= 2 and len(set(seen.recent)) < len(seen.recent),
         "access_denied": "permission" in seen.failures,
         "irreconcilable_records": seen.attempts >= 1,
         "missing_capability": True,  # there is no tool to have tried

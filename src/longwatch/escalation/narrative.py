@@ -6,13 +6,15 @@ from typing import Any
 
 import msgspec
 
-from longwatch.escalation.packet import Evidence
+from longwatch.escalation.packet import CLAIMED, Evidence, hide
 from longwatch.journal.events import Handoff
-from longwatch.text import clean, mask_personal, shorten, to_json
+from longwatch.text import clean, shorten, to_json
 
 REMOVED = "[value not in the record]"
 _VALUE = re.compile(r"[$€£¥#]?(?<![\w*])(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?(?!\w)|\w++(?:[./-]\w++)*+)")
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
+_CURRENCY = r"(?:[$€£¥]|\b(?:USD|EUR|GBP|JPY|CAD|AUD|CHF|dollars?|euros?|pounds?|bucks)\b)"
+_BEFORE_AMOUNT, _AFTER_AMOUNT = re.compile(rf"{_CURRENCY} ?$", re.I), re.compile(rf" ?{_CURRENCY}", re.I)
 _TRANSCRIPT_CHARS = 12_000
 
 INSTRUCTION = (
@@ -39,18 +41,22 @@ def _keys(texts: list[str]) -> set[str | Decimal]:
 class Checker:
     def __init__(self, packet: Handoff, found: Evidence, facts: str) -> None:
         recorded = [*found.shown, facts, packet.blocked_by or "", packet.customer or ""]
-        self._recorded = _keys(
-            [*recorded, *(action.arguments for action in found.actions if "done" in action.outcome[:4])]
-        )
+        self._recorded = _keys([*recorded, *(amount.value for amount in packet.amounts if amount.source != CLAIMED)])
+        self._secrets = found.secrets
         self._claimed = _keys(found.said)
 
     def check(self, text: Any, mark_claims: bool = True) -> str:
         """Remove amounts and ids that the journal does not hold, and mark those that only the customer gave."""
+        if not isinstance(text, str):
+            return ""
+        text = shorten(hide(clean(text), self._secrets), 1_000)
 
         def checked(match: re.Match[str]) -> str:
             value = match[0]
             # A small bare number is a count, such as "2 charges", which no record would spell out.
-            if not re.search(r"\d", value) or re.fullmatch(r"\d{1,2}(?:st|nd|rd|th|-[a-z]+)?", value):
+            is_money = _BEFORE_AMOUNT.search(text, 0, match.start()) or _AFTER_AMOUNT.match(text, match.end())
+            is_count = not is_money and re.fullmatch(r"\d{1,2}(?:st|nd|rd|th|-[a-z]+)?", value)
+            if is_count or not re.search(r"\d", value):
                 return value
             if _key(value) in self._recorded:
                 return value
@@ -58,7 +64,7 @@ class Checker:
                 return f"{value} (per the customer)" if mark_claims else value
             return REMOVED
 
-        return _VALUE.sub(checked, mask_personal(shorten(clean(text), 1_000))).strip() if isinstance(text, str) else ""
+        return _VALUE.sub(checked, text).strip()
 
 
 def narrated(packet: Handoff, told: dict[str, Any], checker: Checker) -> Handoff:

@@ -1,5 +1,7 @@
 """How an agent escalates."""
 
+import inspect
+import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,6 +10,8 @@ from typing import Any
 from longwatch.errors import ConfigError
 from longwatch.escalation.detector import asks_for_human
 from longwatch.journal.events import Clause, Item
+
+logger = logging.getLogger("longwatch")
 
 _SENSITIVE = {
     "self-harm": r"\b(suicid(e|al)|kill(ing)? myself|end(ing)? my life|self[- ]harm|hurt(ing)? myself)\b",
@@ -70,3 +74,18 @@ class Escalation:
             raise ConfigError("Escalation.deadline_seconds needs a number for each of high, normal and low.")
         if not 2 <= self.loop_repeats <= 24:
             raise ConfigError("Escalation.loop_repeats is between 2 and 24.")
+        if not self.narrative_seconds >= 0:
+            raise ConfigError("Escalation.narrative_seconds is zero or more.")
+        if not self.confirmation.strip():
+            raise ConfigError("Escalation.confirmation is what the customer is told, so it cannot be empty.")
+        if not callable(self.asks_for_human) or inspect.iscoroutinefunction(self.asks_for_human):
+            raise ConfigError("Escalation.asks_for_human is a plain function from text to a bool.")
+        if self.notify is not None and not callable(self.notify):
+            raise ConfigError("Escalation.notify is a function or an lw.Webhook(url, secret).")
+
+    def is_request(self, text: str) -> bool:
+        try:
+            return bool(self.asks_for_human(text))
+        except Exception as error:  # the message is stored, so raising would fail every later turn too
+            logger.warning("asks_for_human raised %s, so the built-in one was used", type(error).__name__)
+            return asks_for_human(text)
