@@ -187,3 +187,12 @@ def test_closing_ends_open_connections():
         ask(client)
     with pytest.raises(anthropic.APIConnectionError):
         ask(client)
+
+
+def test_a_recorded_call_with_no_id_is_played_as_it_is():
+    body = {"role": "assistant", "content": [{"type": "tool_use", "name": "look", "input": {}}]}
+    with Simulator([Reply.recorded(body)]) as sim:
+        reply = sim.client(max_retries=0).messages.with_raw_response.create(
+            model="claude-sonnet-5-6", max_tokens=100, messages=[{"role": "user", "content": "Hi"}]
+        )
+        assert reply.http_response.json()["content"] == body["content"]

@@ -120,7 +120,7 @@ def remember(memory: Memory, prompt: Prompt, message: Json, now: float) -> None:
     content = message.get("content", [])
     thoughts = sum(block.get("type") in THINKING for block in content)
     for block in content:
-        if block.get("type") == "tool_use" and (thoughts or block["id"] in memory.thoughts):
+        if block.get("type") == "tool_use" and "id" in block and (thoughts or block["id"] in memory.thoughts):
             memory.thoughts.put(block["id"], thoughts)
         if (signature := signature_of(block)) and not unseal(signature):
             memory.vouched.add(Block(block, "assistant", prompt.tokenizer).meaning)
