@@ -14,8 +14,15 @@ def find(order: str) -> str:
     """Find an order."""
     raise lw.ToolError("No such order.")
 
+@lw.tool(irreversible=True)
+def close(account: str) -> str:
+    return "Closed."
+
 client = anthropic.{client}(base_url="{url}", api_key="dummy")
-agent = lw.Agent(model="claude-sonnet-4-6", tools=[find], client=client, store="chat.db", clock=FakeClock())
+agent = lw.Agent(
+    "claude-sonnet-4-6", tools=[find, close], client=client, store="chat.db", clock=FakeClock(),
+    escalation=lw.Escalation(narrative_seconds=0),
+)
 '''
 
 
@@ -47,6 +54,17 @@ def test_a_session_continues(chat):
     chat("shop:agent", "--session", "s", script=["Noted."], stdin="I am Ada\n")
     script = [lambda request: "Ada" if "I am Ada" in request.text else "No idea"]
     assert chat("shop:agent", "--session", "s", script=script, stdin="Who am I?\n").out == "Ada\n"
+
+
+def test_pending_items_and_a_handoff_are_shown(chat):
+    script = [call("close", account="A-1"), "I have asked."]
+    code, out, err = chat("shop:agent", "--session", "s", script=script, stdin="Close it\n")
+    assert (code, out) == (0, "I have asked.\n")
+    assert "(approval) close" in err and "longwatch inbox --store chat.db" in err
+    assert "(approval) close" in chat("shop:agent", "--session", "s").err
+
+    code, out, err = chat("shop:agent", stdin="Let me talk to a human\nHello?\n")
+    assert (code, len(out.splitlines()), err.count("Handed off"), err.count("(handoff)")) == (0, 1, 2, 2)
 
 
 def test_a_broken_reply_is_marked(chat):

@@ -8,4 +8,4 @@ def test_help_lists_the_commands_without_importing_the_sdk():
     imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
     assert "typer" in imported
     assert "anthropic" not in imported
-    assert all(name in ran.stdout for name in ("demo", "replay", "chat", "sessions"))
+    assert all(name in ran.stdout for name in ("demo", "replay", "chat", "inbox", "sessions"))

@@ -4,6 +4,7 @@ import typer
 
 from longwatch.cli.chat import chat
 from longwatch.cli.demo import demo
+from longwatch.cli.inbox import app as inbox
 from longwatch.cli.output import print_error
 from longwatch.cli.replay import replay
 from longwatch.cli.sessions import app as sessions
@@ -22,6 +23,7 @@ app = typer.Typer(
 app.command()(demo)
 app.command()(replay)
 app.command()(chat)
+app.add_typer(inbox, name="inbox")
 app.add_typer(sessions, name="sessions")
 
 

@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import shlex
 import sys
 import uuid
 from collections.abc import Iterator
@@ -11,11 +12,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import longwatch as lw
+from longwatch.cli.items import headline
 from longwatch.cli.output import console, print_error, printable
 from longwatch.errors import LongwatchError
 
 if TYPE_CHECKING:
-    from longwatch import Agent, Outcome
+    from longwatch import Agent, Item, Outcome
 
 _ARGUMENTS_SHOWN = 200
 
@@ -30,11 +32,12 @@ def chat(
     import asyncio
 
     agent = _load(target)
-    transcript = _Transcript()
+    transcript = _Transcript(agent.store.db.name)
     try:
         session_id = session_id or f"chat-{uuid.uuid4().hex[:8]}"
         session = agent.session(session_id)
         transcript.note(f"Session {session_id}")
+        transcript.list_pending(session.pending)
 
         async def send_async(text: str) -> None:
             async for event in session.astream(text):
@@ -90,7 +93,8 @@ def _messages() -> Iterator[str]:
 class _Transcript:
     """Prints replies to stdout as they arrive, and what happens around them to stderr."""
 
-    def __init__(self) -> None:
+    def __init__(self, store: str) -> None:
+        self._store = store
         self.failed = False
         self._notes = console(stderr=True)
         self._streamed = ""
@@ -125,8 +129,15 @@ class _Transcript:
         if outcome.status == "failed":
             self.failed = True
             print_error(f"{outcome.error.message} ({outcome.error.reason})" if outcome.error else "the turn failed")
-        elif outcome.status != "answered":
-            self.note(f"Status: {outcome.status}", "yellow")
+        elif outcome.status == "handed_off":
+            self.note("Handed off: a person has this conversation. The agent is silent until it is back.", "yellow")
+        self.list_pending(outcome.pending)
+
+    def list_pending(self, items: "list[Item]") -> None:
+        for item in items:
+            self.note(f"Waiting for a person: {item.id} ({item.kind}) {headline(item)}", "yellow")
+        if items:
+            self.note(f"To decide: longwatch inbox --store {shlex.quote(self._store)}")
 
     def _write(self, text: str) -> None:
         print(printable(text), end="", flush=True)

@@ -1,5 +1,6 @@
-"""`longwatch demo`: a long support case that folds and restarts, with a scripted model."""
+"""`longwatch demo`: a long support case that folds and restarts, then refunds and a handoff, with a scripted model."""
 
+import shlex
 import tempfile
 import uuid
 from pathlib import Path
@@ -17,11 +18,12 @@ if TYPE_CHECKING:
 
 def demo(
     store: Annotated[
-        Path | None, typer.Option("--store", metavar="STORE", help="Keep the session here. Default: a temporary store.")
+        Path | None,
+        typer.Option("--store", metavar="STORE", help="Keep the sessions here. Default: a temporary store."),
     ] = None,
 ) -> None:
-    """Run a 60-turn support case through a real agent. The model is scripted, so no key is needed."""
-    from longwatch.cli import demo_case, demo_run
+    """Run a 60-turn support case, a crash after a refund and a handoff. The model is scripted: no key is needed."""
+    from longwatch.cli import demo_actions, demo_case, demo_run
 
     out = console()
     out.print(f"A {len(demo_case.TURNS)}-turn support case", style="bold")
@@ -33,12 +35,16 @@ def demo(
     with tempfile.TemporaryDirectory(prefix="longwatch-demo-") as folder:
         location = store or Path(folder) / "journal.db"
         result = demo_run.run(location, session_id, lambda shift: _print_shift(out, shift))
-    out.print(f"\nCustomer, turn {len(demo_case.TURNS)}: {demo_case.TURNS[-1].customer}")
-    out.print(f"Agent: {printable(result.answer)}")
-    _print_values(out, result)
-    _print_bill(out, result)
+        out.print(f"\nCustomer, turn {len(demo_case.TURNS)}: {demo_case.TURNS[-1].customer}")
+        out.print(f"Agent: {printable(result.answer)}")
+        _print_values(out, result)
+        _print_bill(out, result)
+        demo_actions.run(out, location, f"{session_id}-refunds", Path(folder) / "payments.jsonl")
     if store:
-        out.print(f"\nThe session is {session_id}, in {store}.", style="dim", soft_wrap=True)
+        out.print(f"\nThe sessions are {session_id} and {session_id}-refunds, in {store}.", style="dim", soft_wrap=True)
+        out.print(
+            f"The handoff is still open: longwatch inbox --store {shlex.quote(str(store))}", style="dim", soft_wrap=True
+        )
     if lost := [value for value, place in result.found.items() if place is None]:
         print_error(f"the last request lacks {', '.join(lost)}")
         raise typer.Exit(1)

@@ -2,22 +2,16 @@
 
 import json
 import sys
-from contextlib import closing
-from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
 
-import longwatch as lw
-from longwatch.cli.output import console, printable
+from longwatch.cli.options import Location, open_store
+from longwatch.cli.output import console, printable, utc
 
 app = typer.Typer(help="List, export, erase and check stored sessions.", no_args_is_help=True)
 
 SessionId = Annotated[str, typer.Argument(metavar="ID", help="The session's id.")]
-Location = Annotated[
-    str | None,
-    typer.Option("--store", metavar="STORE", help="Default: LONGWATCH_STORE, else .longwatch/journal.db."),
-]
 
 
 @app.command("list")
@@ -27,14 +21,14 @@ def list_sessions(
     """List sessions, newest first."""
     from rich.table import Column, Table
 
-    with _open(store) as journal:
+    with open_store(store) as journal:
         rows = [
             {
                 "id": row.id,
                 "status": row.status,
                 "events": row.events,
-                "created_at": _timestamp(row.created_at),
-                "updated_at": _timestamp(row.updated_at),
+                "created_at": utc(row.created_at),
+                "updated_at": utc(row.updated_at),
             }
             for row in journal.sessions()
         ]
@@ -60,7 +54,7 @@ def list_sessions(
 @app.command()
 def export(session_id: SessionId, store: Location = None) -> None:
     """Print a session's events, one JSON object a line."""
-    with _open(store) as journal:
+    with open_store(store) as journal:
         for line in journal.export(session_id):
             sys.stdout.buffer.write(line + b"\n")
         sys.stdout.buffer.flush()
@@ -73,7 +67,7 @@ def erase(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
 ) -> None:
     """Erase a session for good."""
-    with _open(store) as journal:
+    with open_store(store) as journal:
         if not yes:
             next(journal.export(session_id), None)  # Reports an unknown id before the question, not after it.
             typer.confirm(f"Erase session {session_id!r}? This cannot be undone.", abort=True, err=True)
@@ -84,14 +78,5 @@ def erase(
 @app.command()
 def check(store: Location = None) -> None:
     """Verify every stored event."""
-    with _open(store) as journal:
+    with open_store(store) as journal:
         print(f"Verified {journal.check():,} events; no damage found.")
-
-
-def _open(location: str | None) -> "closing[lw.Store]":
-    # A mistyped path must not leave an empty store behind, and read as "no sessions".
-    return closing(lw.Store(location, create=False))
-
-
-def _timestamp(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,1 @@
+"""A retail support agent. See README.md."""
