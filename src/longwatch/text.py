@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-_OUR_TAG = re.compile(r"<(?=[\s/]*longwatch\s*:)", re.IGNORECASE)
+_OUR_TAG = re.compile(r"<(?=[\s/\u00ad\u200b-\u200f\u2060\ufeff]*longwatch\s*:)", re.IGNORECASE)
 _PERSONAL = re.compile(
     r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+"
     r"|(?<![\w#-])(?:(?P<card>[2-6]\d{3}(?:[ -]?\d){11,12})"

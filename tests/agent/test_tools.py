@@ -21,8 +21,11 @@ from longwatch.testing import call, calls
 def use(sim, tool, name, mode="send", /, **arguments):
     """Have the model call a tool once, and return what it is told."""
     sim.add(call(name, **arguments), "Done.")
-    assert run(make_agent(sim, tools=[tool], deps="db").session(), mode, "Go")[-1].status == "answered"
-    return result_of(sim.requests[-1])
+    outcome = run(make_agent(sim, tools=[tool], deps="db").session(), mode, "Go")[-1]
+    result = result_of(sim.requests[-1])
+    unknown = isinstance(result, dict) and result.get("error") == "outcome_unknown"
+    assert outcome.status == ("waiting" if unknown else "answered")
+    return result
 
 
 class Address(pydantic.BaseModel):

@@ -18,13 +18,13 @@ from longwatch.errors import StoreError
 from longwatch.journal import events as ev
 from longwatch.journal import ledger
 from longwatch.journal.ledger import EXACT, Effect, digest
-from longwatch.text import inert, to_json
+from longwatch.text import to_json
 from longwatch.tools import gates
 from longwatch.tools.errors import ToolError, as_tool_error
 from longwatch.tools.gates import Ask, Charge, Standing, Verdict
 from longwatch.tools.keys import canonical, key_of
 from longwatch.tools.limits import Limit, scope_of
-from longwatch.tools.schema import Arguments
+from longwatch.tools.schema import Arguments, name_of
 from longwatch.tools.tool import Call, Tool
 
 _HOOK_SECONDS = 30.0
@@ -37,6 +37,7 @@ class Admitted:
     arguments: Arguments  # validated
     info: Call
     jobs: list[Job] = field(default_factory=list)  # one for each attempt in this run
+    inherited_running: bool = False  # an attempt of a cancelled run had not ended when this run began
 
 
 def call_user(record: Recorder, function: Callable[..., Any], *arguments: Any) -> Flow[Job]:
@@ -60,10 +61,9 @@ def prepare(record: Recorder, call: OpenCall, tool: Tool, deps: Any) -> Admitted
 def admit(record: Recorder, call: OpenCall, tool: Tool, deps: Any) -> Flow[Admitted | None]:
     """None means that the call has been answered without running."""
     seen = record.log.state.oversight
-    if call.approval and call.approval.fingerprint != tool.fingerprint:
-        # What was approved may mean something else now. Asking again keeps both a rollback and an edit open.
-        reason = f"{tool.name} has changed since this was approved. Check the arguments against the new version."
-        _refuse(record, call, tool, Verdict("held", {"tool_changed": reason}), [])
+    changed = bool(call.approval and call.approval.fingerprint != tool.fingerprint)
+    if call.approval and call.approval.customer not in (None, seen.customer):
+        _refuse(record, call, tool, gates.other_customer(), [])
         return None
     try:
         admitted = prepare(record, call, tool, deps)
@@ -76,11 +76,16 @@ def admit(record: Recorder, call: OpenCall, tool: Tool, deps: Any) -> Flow[Admit
         raise
     except Exception as raised:  # a validator is the user's code too
         error = as_tool_error(raised)
-        record.fail(call, error.category, str(error), error.retryable)
+        if changed:
+            hold_again(record, call, f"{tool.name} has changed, and no longer takes these arguments. {error}")
+        else:
+            record.fail(call, error.category, str(error), error.retryable)
         return None
     if verdict:
         _refuse(record, call, tool, verdict, charges)
         return None
+    if changed:  # what was approved may mean something else now
+        asks[f"version {tool.fingerprint}"] = f"{tool.name} has changed since this was approved. Check the arguments."
     if tool.read_only and not (asks or charges):
         return admitted
 
@@ -118,7 +123,7 @@ def _consult(record: Recorder, admitted: Admitted) -> Flow[tuple[dict[str, str],
     for n, hook in enumerate((*record.box.before, *tool.before_hooks), start=1):
         answer = yield from ask("hook", hook)
         if isinstance(answer, Ask):
-            asks[f"hook {n}"] = answer.reason
+            asks[f"hook {n} {name_of(hook)}"] = answer.reason  # named, since a deploy may put another in its place
         elif answer not in (None, True):  # a hook that returns its objection must not let the call through
             raise _Denied(gates.denied("hook", answer if isinstance(answer, str) and answer else "A check refused it."))
     charges = []
@@ -161,12 +166,21 @@ def _reserve(
     earlier = [] if tool.read_only else ledger.matching(log.store, match)
     standing = Standing(arguments, earlier)
     standing.running = patient and any(e.state == "started" and ledger.is_running(log.store, e) for e in earlier)
-    standing.unsettled = any(item.match == match for item in log.state.oversight.pending.values())
+    pending = log.state.oversight.pending.values()
+    standing.unsettled = log.state.settled.get(match, 0) > call.seq or any(item.match == match for item in pending)
+    if not call.approval:
+        if any(_is_same(call, other.name, other.arguments) for other in log.state.deferred):
+            return gates.denied("approval", "This same call has just been approved; its result follows.", "business")
+        if waiting := _awaiting(record, call):  # if it ran now, the approval would run it a second time
+            asks = asks | {"approval": waiting.reason}
     amounts = {charge.bucket: charge.amount for charge in charges if charge.bucket}
     standing.totals_after = {b: EXACT.add(ledger.total(log.store, b), amount) for b, amount in amounts.items()}
-    if verdict := gates.judge(tool, keyed, standing, charges, asks, call.approval.gates if call.approval else ()):
+    if verdict := gates.judge(tool, keyed, standing, charges, asks, _waived(call, charges)):
         return verdict
 
+    for effect in earlier:
+        if effect.state == "done":  # unkeyed and heard of, so it must not pass for the result of this new action
+            ledger.forget(log.store, match, effect.id)
     effect_id = admitted.info.key
     # A repeat of a doubtful attempt goes out under that attempt's key, so that the backend can tell.
     doubtful = next((effect.call_key for effect in earlier if effect.state != "done"), None)
@@ -178,10 +192,29 @@ def _reserve(
     return None
 
 
+def _waived(call: OpenCall, charges: list[Charge]) -> list[str]:
+    """The gates that the approver saw. None of them if a computed amount has grown since."""
+    if not (item := call.approval):
+        return []
+    shown = {amount.name: Decimal(amount.value) for amount in item.amounts}
+    now = scope_of({}, [(charge.limit, charge.amount) for charge in charges])
+    grown = any(new.name in shown and Decimal(new.value) > shown[new.name] for new in now)
+    return [] if grown and call.arguments == item.arguments else item.gates
+
+
+def _is_same(call: OpenCall, tool: str | None, arguments: Any) -> bool:
+    return tool == call.name and canonical(arguments) == canonical(call.arguments)
+
+
+def _awaiting(record: Recorder, call: OpenCall) -> ev.Item | None:
+    items = record.log.state.oversight.pending.values()
+    return next((i for i in items if i.kind == "approval" and _is_same(call, i.tool, i.arguments)), None)
+
+
 def _refuse(record: Recorder, call: OpenCall, tool: Tool, verdict: Verdict, charges: list[Charge]) -> None:
     log = record.log
     assert verdict.kind != "wait"
-    reason = inert(record.box.secrets.redact(verdict.reason))
+    reason = record.safe(verdict.reason)
     log.add(ev.Gated(call.id, call.name, verdict.kind, list(verdict.reasons), reason))
     if verdict.kind == "denied":
         record.fail(call, verdict.category, f"Not run. {reason}")
@@ -191,23 +224,28 @@ def _refuse(record: Recorder, call: OpenCall, tool: Tool, verdict: Verdict, char
         record.fail(call, "permission", f"Not run, and passed to a person. {reason}")
         log.add(ev.EscalationAsked(reason, "policy_gap", "hand_off", enforced_by="limit"))
     else:
-        item = _hold(record, call, tool, verdict, charges)
-        said = {
-            "status": "not run, awaiting approval",
-            "reason": item.reason,
-            "next": "Tell the user. Do not retry it.",
-        }
-        record.finish(call, ev.ToolFinished(call.id, call.name, to_json(said)))
+        _say_held(record, call, _hold(record, call, tool, verdict, charges))
+
+
+def _say_held(record: Recorder, call: OpenCall, item: ev.Item) -> None:
+    said = {"status": "not run, awaiting approval", "reason": item.reason, "next": "Tell the user. Do not retry it."}
+    record.finish(call, ev.ToolFinished(call.id, call.name, to_json(said)))
+
+
+def hold_again(record: Recorder, call: OpenCall, reason: str) -> None:
+    """A deploy has made an approved call impossible. A new item keeps both a rollback and an edit open."""
+    old = call.approval
+    assert old and old.deadline
+    deadline = record.log.clock.now() + old.deadline - old.created_at
+    kept = {"amounts": old.amounts, "gates": old.gates, "fingerprint": old.fingerprint}
+    item = record.open_item(call, "approval", f"{reason} It was held because: {old.reason}", deadline=deadline, **kept)
+    record.log.add(ev.Gated(call.id, call.name, "held", ["tool_changed"], item.reason))
+    _say_held(record, call, item)
 
 
 def _hold(record: Recorder, call: OpenCall, tool: Tool, verdict: Verdict, charges: list[Charge]) -> ev.Item:
-    for item in record.log.state.oversight.pending.values():
-        if (
-            item.kind == "approval"
-            and item.tool == tool.name
-            and canonical(item.arguments) == canonical(call.arguments)
-        ):
-            return item  # asking twice must not make it possible to approve twice
+    if item := _awaiting(record, call):
+        return item  # asking twice must not make it possible to approve twice
     measured: list[tuple[Limit, Decimal]] = [(charge.limit, charge.amount) for charge in charges]
     return record.open_item(
         call,

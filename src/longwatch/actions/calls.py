@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from longwatch.actions import conclude
-from longwatch.actions.admit import Admitted, admit, prepare
+from longwatch.actions.admit import Admitted, admit, hold_again, prepare
 from longwatch.actions.record import Recorder
 from longwatch.context.state import OpenCall
 from longwatch.engine.effects import Flow, Job, RunJobs, Show, Sleep
@@ -102,6 +102,9 @@ class Calls:
                     call, ToolFinished(call.id, call.name, builtin(record.log, call.arguments, record.space()))
                 )
                 return None
+            if call.name not in box.tools and call.approval:
+                hold_again(record, call, f"This version of the agent has no tool {call.name}.")
+                return None
             if call.name not in box.tools:
                 raise ToolError(f"There is no tool {call.name!r}. The tools are {list(box.tools)}.", "not_found")
         except ToolError as error:
@@ -129,7 +132,9 @@ class Calls:
         assert call.effect
         record, tool = self.record, self.record.box.tools.get(call.name)
         effect = ledger.find(record.log.store, *call.effect)
-        if effect is None:
+        if not call.effect[0]:  # begun under format 1, which had no ledger to ask
+            conclude.unknown(record, call, str(conclude.STOPPED))
+        elif effect is None:
             record.fail(call, "transient", "The call was interrupted, and did nothing.", retryable=True)
         elif effect.state == "done" and tool:
             record.succeed(call, tool, effect.result or "It was done. Its result was not kept.")

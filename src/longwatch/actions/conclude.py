@@ -10,11 +10,11 @@ from longwatch.actions.record import Recorder
 from longwatch.context.content import readable
 from longwatch.context.state import OpenCall
 from longwatch.engine.effects import Flow, Job
-from longwatch.errors import DecisionError, InputError
+from longwatch.errors import DecisionError
 from longwatch.journal import events as ev
 from longwatch.journal import ledger
 from longwatch.journal.inbox import Inbox
-from longwatch.text import inert, shorten
+from longwatch.text import shorten
 from longwatch.tools.errors import DeadlinePassed, ToolError, as_tool_error
 from longwatch.tools.limits import scope_of
 from longwatch.tools.results import as_content
@@ -54,7 +54,9 @@ def doubt(
         assert call.effect
         effect = ledger.find(store, *call.effect)
         # Before asking, since an attempt that ends in between could act just after the answer "no".
-        ended = _all_ended(admitted.jobs) if admitted.jobs else not (effect and ledger.is_running(store, effect))
+        if not admitted.jobs:
+            admitted.inherited_running = bool(effect and ledger.is_running(store, effect))
+        ended = _all_ended(admitted.jobs) and not admitted.inherited_running
         asked = yield from call_user(record, tool.reconcile, admitted.arguments, admitted.info)
         if asked.error is None and happened(asked.result):
             yield from _done(record, admitted, asked.result, seconds)
@@ -81,9 +83,7 @@ def _again(record: Recorder, call: OpenCall, error: ToolError, may_have_run: boo
     with record.log.transaction():
         if call.effect:
             ledger.set_running(record.log.store, *call.effect, running=True)
-        record.log.add(
-            ev.ToolRetried(call.id, inert(record.box.secrets.redact(shorten(str(error), 500))), may_have_run)
-        )
+        record.log.add(ev.ToolRetried(call.id, shorten(record.safe(str(error)), 500), may_have_run))
     return True
 
 
@@ -121,7 +121,7 @@ def unknown(record: Recorder, call: OpenCall, cause: str, admitted: Admitted | N
     match, effect_id = call.effect
     with record.log.transaction():
         ledger.mark_unknown(record.log.store, match, effect_id)
-        reason = f"{call.name} may or may not have taken effect. {shorten(cause, 1_000)}"
+        reason = f"{call.name} may or may not have taken effect. {shorten(record.safe(cause), 1_000)}"
         amounts = scope_of(call.arguments, [])
         item = record.open_item(
             call, "unknown_effect", reason, urgency="high", amounts=amounts, match=match, effect_id=effect_id
@@ -154,7 +154,7 @@ def _ended_late(
         return
     text = None
     if error is None and not (record.box.after or admitted.tool.after):  # a hook may be there to hide something
-        with contextlib.suppress(InputError):
+        with contextlib.suppress(Exception):  # it took effect, whether or not its result can be read
             text = readable(as_content(result, record.box.secrets.redact), 0)
     with store.db.transaction():
         if _all_ended(jobs):

@@ -10,13 +10,12 @@ from longwatch.context.content import readable
 from longwatch.context.state import OpenCall
 from longwatch.context.trim import cap_text
 from longwatch.engine.effects import Flow
-from longwatch.errors import DecisionError, InputError
+from longwatch.errors import DecisionError, StoreError
 from longwatch.journal import events as ev
 from longwatch.journal import ledger
 from longwatch.journal.inbox import Inbox
 from longwatch.journal.store import Mail
 from longwatch.text import inert, shorten, tagged, to_json
-from longwatch.tools.errors import ToolError
 from longwatch.tools.results import as_content, read_result
 
 _NEWS = {
@@ -33,7 +32,7 @@ def take(record: Recorder, mail: Mail) -> None:
     log, event = record.log, mail.event
     item = log.state.oversight.pending.get(getattr(event, "item_id", ""))
     if isinstance(event, ev.Decided) and event.result:
-        event.result = inert(record.box.secrets.redact(event.result))
+        event.result = None if record.is_foreign(event.result) else record.safe(event.result)
     log.take(mail)
     seq = log.state.seq
     if isinstance(event, ev.PersonSaid):
@@ -64,19 +63,31 @@ def catch_up(record: Recorder, deps: Any) -> Flow[None]:
     inbox = Inbox(log.store, log.clock)
     inbox.expire()
     for item in pending:
-        tool = record.box.tools.get(item.tool or "")
-        if not (tool and tool.reconcile and item.match and item.effect_id) or inbox.get(item.id).state != "open":
-            continue
-        effect = ledger.find(log.store, item.match, item.effect_id)
-        ended = not (effect and ledger.is_running(log.store, effect))
-        call = OpenCall(item.call_id or item.id, tool.name, item.arguments, 0, item.actor)
-        call.effect = (item.match, item.effect_id)
-        with contextlib.suppress(ToolError, DecisionError, InputError):  # then it stays with a person
-            admitted = prepare(record, call, tool, deps)
-            asked = yield from call_user(record, tool.reconcile, admitted.arguments, admitted.info)
-            if asked.error is None and happened(asked.result):
-                hidden = record.box.after or tool.after
-                result = None if hidden else readable(as_content(asked.result, record.box.secrets.redact), 0)
-                inbox.settle(item.id, happened=True, by="reconcile", result=result)
-            elif asked.error is None and ended:
-                inbox.settle(item.id, happened=False, by="reconcile")
+        if item.match and item.effect_id and inbox.get(item.id).state == "open":
+            found = yield from _find_out(record, item, (item.match, item.effect_id), deps)
+            if found:
+                with contextlib.suppress(DecisionError):  # a person got there first
+                    inbox.decide(found)
+
+
+def _find_out(record: Recorder, item: ev.Item, row: tuple[str, str], deps: Any) -> Flow[ev.Decided | None]:
+    store, tool = record.log.store, record.box.tools.get(item.tool or "")
+    effect = ledger.find(store, *row)
+    if not effect or effect.state == "done":  # the attempt of a cancelled run, which ended after the item was opened
+        return ev.Decided(item.id, "done" if effect else "not_done", "the tool, late", result=effect and effect.result)
+    if not (tool and tool.reconcile):
+        return None
+    ended = not ledger.is_running(store, effect)
+    call = OpenCall(item.call_id or item.id, tool.name, item.arguments, 0, item.actor, effect=row)
+    try:
+        admitted = prepare(record, call, tool, deps)
+        asked = yield from call_user(record, tool.reconcile, admitted.arguments, admitted.info)
+        if asked.error is None and happened(asked.result):
+            hidden = record.box.after or tool.after
+            result = None if hidden else readable(as_content(asked.result, record.box.secrets.redact), 0)
+            return ev.Decided(item.id, "done", "reconcile", result=result)
+    except StoreError:
+        raise
+    except Exception:  # the user's validator, or a result that cannot be read: it stays with a person
+        return None
+    return ev.Decided(item.id, "not_done", "reconcile") if asked.error is None and ended else None

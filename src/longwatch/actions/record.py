@@ -13,7 +13,7 @@ from longwatch.context.window import text_block
 from longwatch.engine.log import Log
 from longwatch.journal import events as ev
 from longwatch.journal.events import Block, Clause, Item, ToolFinished
-from longwatch.text import inert, shorten, tagged, to_json
+from longwatch.text import inert, leaves, shorten, tagged, to_json
 from longwatch.tools import gates
 from longwatch.tools.errors import error_result
 from longwatch.tools.identity import customers_in
@@ -46,9 +46,8 @@ class Recorder:
             whole = as_content(returned, self.box.secrets.redact)
             if tool.identity:
                 whole, returned, event.succeeded = self._identify(call, tool, whole, returned)
-            field = self.box.customer_field(log.state.oversight.customer)
-            if field and field in whole and customers_in(as_data(whole), field) - {log.state.oversight.customer}:
-                raise PermissionError  # someone else's record, reached through an order id, say
+            if self.is_foreign(whole):
+                raise PermissionError
             result = read_result(
                 tool, call.arguments, returned, whole, self.space(tool), log.state.seq + 1, log.clock.now()
             )
@@ -69,11 +68,23 @@ class Recorder:
                 fact.entity, fact.json = self.box.secrets.redact(fact.entity), self.box.secrets.redact(fact.json)
             log.add(ev.Pinned(result.facts))
         if clauses := [c for c in (returned if isinstance(returned, list) else [returned]) if isinstance(c, Clause)]:
-            log.add(ev.ClausesFound(clauses))
+            log.add(ev.ClausesFound([Clause(self.safe(c.id), self.safe(c.text), c.ruling) for c in clauses]))
         if result.problems:
             logger.warning("Session %s: a fact from %s could not be pinned", log.session_id, call.name)
-            self.tell("pin_failed", f"Not all of {call.name} was pinned. {shorten(' '.join(result.problems), 400)}")
+            problems = shorten(self.safe(" ".join(result.problems)), 400)
+            self.tell("pin_failed", f"Not all of {call.name} was pinned. {problems}")
         return whole
+
+    def safe(self, text: str) -> str:
+        """Outside text as it may be kept. Shorten it afterwards, since half of a secret is not recognised."""
+        return inert(self.box.secrets.redact(text))
+
+    def is_foreign(self, whole: str | list[Block]) -> bool:
+        """Whether a result holds someone else's record, reached through an order id, say."""
+        customer = self.log.state.oversight.customer
+        if not (field := self.box.customer_field(customer)):
+            return False
+        return any(field in text and customers_in(as_data(text), field) - {customer} for text in leaves(whole))
 
     def _identify(self, call: OpenCall, tool: Tool, whole: str | list[Block], returned: Any) -> tuple[Any, Any, bool]:
         assert tool.identity
@@ -97,11 +108,11 @@ class Recorder:
         if tool.read_only:
             self.fail(call, category, problem)
         else:  # it did run, so this must not look like a failure that invites another try
-            text = inert(self.box.secrets.redact(f"The tool ran, but its result cannot be shown. {problem}"))
+            text = self.safe(f"The tool ran, but its result cannot be shown. {problem}")
             self.finish(call, ToolFinished(call.id, call.name, shorten(text, self.space().chars), effect="done"))
 
     def fail(self, call: OpenCall, category: str, message: str, retryable: bool = False, seconds: float = 0.0) -> None:
-        whole = inert(self.box.secrets.redact(message))
+        whole = self.safe(message)
         shown = cap_text(whole, self.space().chars, self.log.state.seq + 1)
         content, original = (to_json(error_result(category, text, retryable)) for text in (shown, whole))
         event = ToolFinished(call.id, call.name, content, None if shown == whole else original, category)
@@ -119,12 +130,13 @@ class Recorder:
         self.log.add(event)
 
     def tell(self, topic: str, text: str) -> None:
-        self.log.add(ev.Told(topic, tagged("note", inert(self.box.secrets.redact(text)))))
+        self.log.add(ev.Told(topic, tagged("note", self.safe(text))))
 
     def open_item(self, call: OpenCall, kind: Any, reason: str, **fields: Any) -> Item:
-        reason = inert(self.box.secrets.redact(reason))
+        reason = self.safe(reason)
         item = Item(new_item_id(), kind, self.log.session_id, reason, self.log.clock.now(), **fields)
         item.tool, item.arguments, item.call_id, item.actor = call.name, call.arguments, call.first_id, call.actor
+        item.customer = (call.approval and call.approval.customer) or self.log.state.oversight.customer
         self.log.add(ev.Opened(item, self.box.channel))
         return item
 

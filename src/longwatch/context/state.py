@@ -88,6 +88,7 @@ class State(Struct):
     oversight: Oversight = field(default_factory=Oversight)
     calls: list[OpenCall] = []
     deferred: list[OpenCall] = []  # approved, and yet to be run
+    settled: dict[str, int] = {}  # effects found to have happened since the last reply, and at which event
     after_results: list[Part] = []  # user content that arrived while calls were open
     paused: list[Part] = []  # a reply that the model has yet to finish
     resumption: str | None = None
@@ -192,6 +193,8 @@ class State(Struct):
             arguments = item.arguments if event.arguments is None else event.arguments
             self.deferred.append(OpenCall(item.id, item.tool, arguments, self.seq, item.actor, approval=item))
         elif item.tool:
+            if item.match and event.verdict == "done":
+                self.settled[item.match] = self.seq
             self.words.add_action(self.seq, f"{_brief(item.tool, item.arguments)} -> settled: {event.verdict}")
 
     def _add_user(self, parts: list[Part]) -> None:
@@ -231,6 +234,7 @@ class State(Struct):
             self._anchor(event.request.model, event.context_tokens)
         self.cache.replied(event, at)
         self.oversight.unanswered, self.oversight.news = [], False
+        self.settled.clear()
         self.steps += 1
         self.turn.steps += 1
         self.turn.model = event.model

@@ -157,6 +157,7 @@ class Item(Value):
     call_id: str | None = None
     fingerprint: str | None = None  # of the tool's schema when the call was held
     actor: Actor | None = None
+    customer: str | None = None  # who was verified when the call was made
     effect_id: str | None = None
     match: str | None = None
     handoff: Handoff | None = None
@@ -250,8 +251,8 @@ class ToolStarted(Event, tag="tool_started"):
     """The intent to run a tool that has effects. Without a `ToolFinished`, it may have run."""
 
     call_id: str
-    match: str  # with `effect_id`, its row in the ledger
-    effect_id: str
+    match: str = ""  # with `effect_id`, its row in the ledger; format 1 had neither
+    effect_id: str = ""
     keyed: bool = False
 
 

@@ -78,7 +78,12 @@ class Inbox:
 
     def settle(self, item_id: str, *, happened: bool, by: str, result: Any = None, note: str = "") -> Item:
         """Say what became of an action whose outcome was unknown."""
-        text = None if result is None else clean(result) if isinstance(result, str) else to_json(result)
+        if not isinstance(happened, bool):  # None, for "I don't know", would free the key
+            raise DecisionError(f"happened is True or False, not {happened!r:.40}.")
+        try:
+            text = None if result is None else clean(result) if isinstance(result, str) else to_json(result)
+        except (TypeError, ValueError) as error:
+            raise DecisionError(f"The result must be text or JSON data: {error}.") from error
         return self.decide(Decided(item_id, "done" if happened else "not_done", by, note, result=text))
 
     def hand_back(self, item_id: str, *, by: str, resolution: str = "", precedent: bool = False) -> Item:
@@ -113,6 +118,8 @@ class Inbox:
                 ledger.done(store, item.match, item.effect_id, decision.result)
             elif item.match and item.effect_id and decision.verdict == "not_done":
                 effect = ledger.find(store, item.match, item.effect_id)
+                if effect and effect.state == "done":
+                    raise DecisionError(f"{item.tool} has since finished, so it did take effect.")
                 if effect and ledger.is_running(store, effect):
                     raise DecisionError(
                         f"{item.tool} is still running, so it may yet take effect. Wait for it, or stop its process."

@@ -3,7 +3,6 @@
 from typing import Literal, get_args
 
 from longwatch.errors import ConfigError, LongwatchError
-from longwatch.text import shorten
 
 Category = Literal["transient", "validation", "permission", "not_found", "business", "internal"]
 
@@ -23,6 +22,7 @@ class DeadlinePassed(TimeoutError):
     pass
 
 
+_MOST_CHARS = 4_000
 _BY_TYPE: list[tuple[tuple[type[BaseException], ...], Category]] = [
     ((TimeoutError, ConnectionError), "transient"),
     ((PermissionError,), "permission"),
@@ -47,7 +47,10 @@ def as_tool_error(error: BaseException) -> ToolError:
     category: Category = "transient" if "Timeout" in names or "Connect" in names else "internal"
     category = next((found for types, found in _BY_TYPE if isinstance(error, types)), category)
     category = _BY_STATUS.get(status, category) if isinstance(status, int) else category
-    return ToolError(shorten(f"{type(error).__name__}: {error}", 4_000), category)
+    text = f"{type(error).__name__}: {error}"
+    if len(text) > _MOST_CHARS:  # at a space, since half of a secret would escape redaction
+        text = f"{text[:_MOST_CHARS].rpartition(' ')[0]}…"
+    return ToolError(text, category)
 
 
 def error_result(category: str, message: str, retryable: bool) -> dict[str, object]:

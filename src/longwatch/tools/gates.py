@@ -63,7 +63,7 @@ def permission(
     named = customers_in(arguments, customer_field) if customer_field and not tool.identity else set()
     if seen.customer is None and (named or tool.owner or "identity" in tool.requires):
         return not_identified()
-    if named - {seen.customer}:
+    if named - {seen.customer} or (actor and actor.customer not in (None, seen.customer)):
         return other_customer()
     if not (tool.read_only or approved) and seen.ruling and seen.ruling.ruling != "covers":
         if seen.ruling.ruling == "forbids":
@@ -112,17 +112,19 @@ def judge(
         return Verdict("wait", {})
 
     held = dict(asks)
-    if any(effect.state != "done" for effect in standing.earlier):
+    if doubtful := sum(effect.state != "done" for effect in standing.earlier):
         held["repeat"] = "An earlier attempt at this action may already have taken effect."
+        if doubtful > 1:  # an approval covers only the attempts that had been made when it was asked for
+            held[f"repeat after {doubtful}"] = f"There are {doubtful} such attempts."
     if tool.irreversible:
         held["irreversible"] = f"{tool.name} cannot be undone."
     handoff = False
-    for n, charge in enumerate(charges):
+    for charge in charges:
         total_after = standing.totals_after.get(charge.bucket or "", charge.amount)
-        if breach := charge.limit.breach(charge.amount, total_after):
+        if breaches := charge.limit.breaches(charge.amount, total_after):
             if charge.limit.over == "deny":
-                return denied("limit", f"The {breach}.")
-            held[f"limit {n + 1}"] = f"The {breach}."
+                return denied("limit", " ".join(breaches.values()))
+            held |= breaches
             handoff = handoff or charge.limit.over == "handoff"
     if held.keys() <= set(waived):
         return None

@@ -93,15 +93,19 @@ class Limit:
             amount = EXACT.add(amount, number)
         return amount
 
-    def breach(self, amount: Decimal, total_after: Decimal) -> str | None:
+    def breaches(self, amount: Decimal, total_after: Decimal) -> dict[str, str]:
+        """By gate. Each bound is a gate of its own, so that approving one large call does not waive the total."""
+        found = {}
         if self.per_call is not None and amount > Decimal(str(self.per_call)):
-            return f"{self.label} {amount} is over the limit of {self.per_call} for one call"
+            bound = f"{self.per_call} for one call"
+            found[f"limit on {self.label} of {bound}"] = f"The {self.label} {amount} is over the limit of {bound}."
         if self.total is not None and total_after > Decimal(str(self.total)):
             whose = "in all" if self.per == "all" else f"for this {self.per}"
-            return (
-                f"{self.label} {amount} would bring the total to {total_after}, over the limit of {self.total} {whose}"
+            bound = f"{self.total} {whose}{f' in a {self.period}' if self.period else ''}"
+            found[f"limit on {self.label} of {bound}"] = (
+                f"The {self.label} {amount} would bring the total to {total_after}, over the limit of {bound}."
             )
-        return None
+        return found
 
 
 def _flat(values: list[Any]) -> list[Any]:

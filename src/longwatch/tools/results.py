@@ -63,7 +63,7 @@ def read_result(
     """`whole` is `returned` as content."""
     result = Result(whole)
     data = as_data(whole) if tool.keep or tool.pin else None
-    if tool.keep and data:
+    if tool.keep and data and returned is not None:  # else `whole` is our own answer to a look-up
         result.content = inert(to_json(project(data, tool.keep_paths)))
     if tool.pin and returned is not None:
         try:

@@ -121,6 +121,11 @@ class Tool:
             raise ConfigError(f"{self.name}: a look-up tool must be read_only.")
         if not (self.approval_seconds > 0 and 0 <= self.retries <= 10):
             raise ConfigError(f"{self.name}: approval_seconds must be above zero, and retries from 0 to 10.")
+        totals: dict[object, Limit] = {}
+        for limit in (limit for limit in self.limits if limit.total is not None):
+            first = totals.setdefault((limit.name or limit.label, limit.per, limit.period), limit)
+            if (first.field, first.counts) != (limit.field, limit.counts):
+                raise ConfigError(f"{self.name}: two limits would share the total {limit.label!r}. Name them apart.")
         known = self.input_schema.get("properties")
         for name in [*self.key, *(limit.field for limit in self.limits)]:
             if isinstance(name, str) and name and known and re.split(r"[.\[]", name)[0] not in known:
