@@ -1,12 +1,17 @@
 """What a step costs the client: CPU beside the plain SDK loop, store size, memory, and the time to reopen a session.
 
-    uv run python benchmarks/step_cost.py [--steps 10 500 5000] [--drivers plain send asend stream astream] [--json]
+    uv run python benchmarks/step_cost.py [--steps 10 500 5000] [--drivers plain send ...] [--json]
+    uv run python benchmarks/step_cost.py --gates
+
+`plain` and `aplain` are the SDK's sync and async loops. `effects` is `send` with a tool that has effects and no gates,
+and `gated` adds a key, a limit with a total and an escalation. `--gates` compares those three at 500 steps.
 
 Each run has a fresh process, and the simulator has another, so that its CPU and memory are not counted.
 """
 
 import argparse
 import asyncio
+import itertools
 import json
 import multiprocessing
 import random
@@ -29,13 +34,23 @@ from rich.table import Column, Table
 import longwatch as lw
 from longwatch.testing import Reply, Simulator, call, say
 
-DRIVERS = ("plain", "send", "asend", "stream", "astream")
+PLAIN = ("plain", "aplain")
+ASYNC = ("aplain", "asend", "astream")
+DRIVERS = (*PLAIN, "send", "asend", "stream", "astream")
+GATE_DRIVERS = ("send", "effects", "gated")
 MODEL = "claude-sonnet-4-6"
 SYSTEM = "You audit orders for an online shop."
 TASK = "Check each order in turn, then report."
 DONE = "Every order is checked."
 SCHEMA = {"type": "object", "properties": {"number": {"type": "integer"}}, "required": ["number"]}
 TOOL: Any = {"name": "get_order", "description": "Look up one order.", "input_schema": SCHEMA}
+REQUEST: Any = {
+    "model": MODEL,
+    "max_tokens": 4096,
+    "system": SYSTEM,
+    "tools": [TOOL],
+    "cache_control": {"type": "ephemeral"},
+}
 RESULT_BYTES = 1500
 # The plain loop resends everything, and outgrows a window of a million tokens at about 2,000 steps.
 PLAIN_MAX_STEPS = 1500
@@ -98,10 +113,12 @@ class Orders:
     def __init__(self) -> None:
         self.cpu_seconds = 0.0
         self.content_bytes = 0
+        self.calls = 0
 
     def get(self, arguments: Any, _call: object = None) -> str:
         start = time.thread_time()
         result = order(arguments["number"])
+        self.calls += 1
         self.content_bytes += len(result) + len(json.dumps(arguments))
         self.cpu_seconds += time.thread_time() - start
         return result
@@ -109,8 +126,9 @@ class Orders:
 
 def serve(sessions: list[int], pipe: Connection) -> None:
     def replies() -> Iterator[Reply]:
-        for index, steps in enumerate(sessions):
-            yield from (call("get_order", number=index * steps + step) for step in range(steps - 1))
+        numbers = itertools.count()  # never the same twice, which a key would answer without running the tool
+        for steps in sessions:
+            yield from (call("get_order", number=next(numbers)) for _ in range(steps - 1))
             yield say(DONE)
 
     script = replies()
@@ -132,36 +150,50 @@ def simulator_process(sessions: list[int]) -> Iterator[str]:
         process.join()
 
 
-def plain_loop(client: anthropic.Anthropic, orders: Orders) -> str | None:
+def take_reply(reply: Any, messages: list[Any], orders: Orders) -> str | None:
+    """The answer, or None once the reply's calls have been run and added to the messages."""
+    if reply.stop_reason != "tool_use":
+        return "".join(block.text for block in reply.content if block.type == "text")
+    # Dicts, since the SDK serialises its own response objects more slowly: the baseline gets its best form.
+    messages.append({"role": "assistant", "content": [block.to_dict() for block in reply.content]})
+    results = [
+        {"type": "tool_result", "tool_use_id": block.id, "content": orders.get(block.input)}
+        for block in reply.content
+        if block.type == "tool_use"
+    ]
+    messages.append({"role": "user", "content": results})
+    return None
+
+
+def plain_loop(client: anthropic.Anthropic, orders: Orders) -> str:
     messages: list[Any] = [{"role": "user", "content": TASK}]
     while True:
-        reply = client.messages.create(
-            model=MODEL,
-            max_tokens=4096,
-            system=SYSTEM,
-            tools=[TOOL],
-            messages=messages,
-            cache_control={"type": "ephemeral"},
-        )
-        if reply.stop_reason != "tool_use":
-            return "".join(block.text for block in reply.content if block.type == "text")
-        # Dicts, since the SDK serialises its own response objects more slowly: the baseline gets its best form.
-        messages.append({"role": "assistant", "content": [block.to_dict() for block in reply.content]})
-        results = [
-            {"type": "tool_result", "tool_use_id": block.id, "content": orders.get(block.input)}
-            for block in reply.content
-            if block.type == "tool_use"
-        ]
-        messages.append({"role": "user", "content": results})
+        reply = client.messages.create(**REQUEST, messages=messages)
+        if (answer := take_reply(reply, messages, orders)) is not None:
+            return answer
+
+
+async def aplain_loop(client: anthropic.AsyncAnthropic, orders: Orders) -> str:
+    messages: list[Any] = [{"role": "user", "content": TASK}]
+    while True:
+        reply = await client.messages.create(**REQUEST, messages=messages)
+        if (answer := take_reply(reply, messages, orders)) is not None:
+            return answer
+
+
+def make_client(driver: str, url: str) -> Any:
+    return (anthropic.AsyncAnthropic if driver in ASYNC else anthropic.Anthropic)(base_url=url, api_key="dummy")
 
 
 def make_agent(driver: str, url: str, store: Path, orders: Orders, steps: int) -> lw.Agent:
-    client = anthropic.AsyncAnthropic if driver in ("asend", "astream") else anthropic.Anthropic
+    gated = driver == "gated"
+    gates: dict[str, Any] = {"key": ["number"], "limit": lw.Limit("number", total=10**15)} if gated else {}
     return lw.Agent(
         model=MODEL,
         system=SYSTEM,
-        tools=[lw.Tool(**TOOL, run=orders.get, read_only=True)],
-        client=client(base_url=url, api_key="dummy"),
+        tools=[lw.Tool(**TOOL, run=orders.get, read_only=driver not in ("effects", "gated"), **gates)],
+        escalation=lw.Escalation() if gated else None,
+        client=make_client(driver, url),
         store=store,
         max_steps=max(steps, WARM_UP_STEPS) + 1,
     )
@@ -174,7 +206,7 @@ def agent_turn(driver: str, session: Any, runner: asyncio.Runner) -> str | None:
         return last
 
     match driver:
-        case "send":
+        case "send" | "effects" | "gated":
             outcome = session.send(TASK)
         case "asend":
             outcome = runner.run(session.asend(TASK))
@@ -191,14 +223,19 @@ def measure(driver: str, sessions: list[int], url: str) -> Run:
     orders, steps = Orders(), sessions[-1]
     with tempfile.TemporaryDirectory() as folder, asyncio.Runner() as runner:
         store = Path(folder) / "journal.db"
-        client = anthropic.Anthropic(base_url=url, api_key="dummy")
-        agent = None if driver == "plain" else make_agent(driver, url, store, orders, steps)
+        client = make_client(driver, url)
+        agent = None if driver in PLAIN else make_agent(driver, url, store, orders, steps)
         marks = []
         for index in range(len(sessions)):
-            answer = agent_turn(driver, agent.session(f"s{index}"), runner) if agent else plain_loop(client, orders)
+            if agent:
+                answer: str | None = agent_turn(driver, agent.session(f"s{index}"), runner)
+            else:
+                answer = runner.run(aplain_loop(client, orders)) if driver in ASYNC else plain_loop(client, orders)
             if answer != DONE:
                 raise RuntimeError(f"{driver} did not finish {steps} steps: {answer}")
             marks.append(time.process_time() - orders.cpu_seconds)
+        if orders.calls != (wanted := sum(sessions) - len(sessions)):
+            raise RuntimeError(f"{driver} ran the tool {orders.calls} times, not {wanted}")
         cpu_ms = 1000 * (marks[-1] - marks[0]) / sum(sessions[1:])
         memory_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
         if agent is None:
@@ -221,12 +258,33 @@ def run(driver: str, steps: int) -> Run:
         return pool.submit(measure, driver, sessions, url).result()
 
 
-def print_table(runs: list[Run]) -> None:
-    def ratio(value: float, base: Run | None, field: str) -> str:
-        return f"{value / getattr(base, field):.2f}" if base else "-"
+def ratio(value: float, base: Run | None, field: str = "cpu_ms_per_step") -> str:
+    return f"{value / getattr(base, field):.2f}" if base else "-"
 
+
+def print_gates(runs: list[Run]) -> None:
     found = {(run.driver, run.steps): run for run in runs}
-    headers = ["Steps", "CPU ms a step", "/ plain", "/ 500 steps", "Peak MB", "/ 500 steps", "Store / content"]
+    names = {"send": "read-only", "effects": "effects, no gates", "gated": "effects, key, limit, escalation"}
+    headers = ["Steps", "CPU ms a step", "/ read-only", "/ no gates"]
+    table = Table("Tool", *(Column(header, justify="right") for header in headers), box=None)
+    for run in runs:
+        ratios = [ratio(run.cpu_ms_per_step, found.get((base, run.steps))) for base in ("send", "effects")]
+        table.add_row(names[run.driver], f"{run.steps:,}", f"{run.cpu_ms_per_step:.2f}", *ratios)
+    Console(width=120).print(table)
+
+
+def print_table(runs: list[Run]) -> None:
+    found = {(run.driver, run.steps): run for run in runs}
+    headers = [
+        "Steps",
+        "CPU ms a step",
+        "/ plain",
+        "/ aplain",
+        "/ 500 steps",
+        "Peak MB",
+        "/ 500 steps",
+        "Store / content",
+    ]
     table = Table("Driver", *(Column(header, justify="right") for header in [*headers, "Reopen ms"]), box=None)
     for run in runs:
         plain, at_500 = found.get(("plain", run.steps)), found.get((run.driver, 500))
@@ -234,8 +292,9 @@ def print_table(runs: list[Run]) -> None:
             run.driver,
             f"{run.steps:,}",
             f"{run.cpu_ms_per_step:.2f}",
-            ratio(run.cpu_ms_per_step, plain, "cpu_ms_per_step"),
-            ratio(run.cpu_ms_per_step, at_500, "cpu_ms_per_step"),
+            ratio(run.cpu_ms_per_step, plain),
+            ratio(run.cpu_ms_per_step, found.get(("aplain", run.steps)) if run.driver in ASYNC else None),
+            ratio(run.cpu_ms_per_step, at_500),
             f"{run.peak_memory_mb:.0f}",
             ratio(run.peak_memory_mb, at_500, "peak_memory_mb"),
             "-" if run.store_over_content is None else f"{run.store_over_content:.2f}",
@@ -246,20 +305,27 @@ def print_table(runs: list[Run]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--steps", type=int, nargs="+", default=[10, 500, 5000], help="session lengths")
-    parser.add_argument("--drivers", nargs="+", choices=DRIVERS, default=DRIVERS)
+    parser.add_argument(
+        "--steps", type=int, nargs="+", help="session lengths; default 10 500 5000, or 500 with --gates"
+    )
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--drivers", nargs="+", choices=[*DRIVERS, "effects", "gated"], default=DRIVERS)
+    which.add_argument("--gates", action="store_true", help="measure what gates add")
     parser.add_argument("--json", action="store_true", help="print the runs as JSON")
     options = parser.parse_args()
+    options.steps = options.steps or ([500] if options.gates else [10, 500, 5000])
     if min(options.steps) < 1:
         parser.error("--steps must be 1 or more")
     runs = [
         run(driver, steps)
         for steps in options.steps
-        for driver in options.drivers
-        if driver != "plain" or steps <= PLAIN_MAX_STEPS
+        for driver in (GATE_DRIVERS if options.gates else options.drivers)
+        if driver not in PLAIN or steps <= PLAIN_MAX_STEPS
     ]
     if options.json:
         print(json.dumps([asdict(run) for run in runs], indent=2))
+    elif options.gates:
+        print_gates(runs)
     else:
         print_table(runs)
 
