@@ -13,7 +13,7 @@ from rich.console import Console
 import longwatch as lw
 from longwatch.cli.demo_case import SYSTEM
 from longwatch.cli.items import headline, print_item
-from longwatch.testing import Simulator, call
+from longwatch.testing import Reply, Simulator, call
 
 _REFUND = "Please refund the double charge."
 _SECOND_REFUND = "A pallet also arrived spoiled. Refund that too."
@@ -23,7 +23,7 @@ _PERSON = "I'd like to talk to a person about our contract."
 def run(out: Console, store: Path, session_id: str, payments: Path) -> None:
     # A key spans sessions, so a second demo in the same store needs charges of its own.
     first, second = (f"ch_{session_id.split('-')[1]}_{n}" for n in (1, 2))
-    script = [
+    script: list[Reply | str] = [
         call("refund", charge=first, amount="247.83"),
         "I have refunded $247.83.",
         call("refund", charge=second, amount="389.00"),

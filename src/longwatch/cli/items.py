@@ -76,7 +76,7 @@ def _packet(packet: "Handoff") -> Iterator[Field]:
 
 
 def _amounts(amounts: "Sequence[Amount]") -> list[str]:
-    return [f"{amount.name}: {amount.value} {amount.currency or ''} (from {amount.source})" for amount in amounts]
+    return [f"{amount.name}: {amount.value} {amount.currency or ''} ({amount.source})" for amount in amounts]
 
 
 def _exact(value: Any) -> str:
