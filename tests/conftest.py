@@ -12,6 +12,8 @@ def _isolated(monkeypatch, tmp_path):
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "AWS_", "GOOGLE_", "CLOUD_ML_")):
             monkeypatch.delenv(name)
+    for name in ("LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2"):
+        monkeypatch.setenv(name, "false")
     monkeypatch.setenv("LONGWATCH_STORE", str(tmp_path / "default.db"))
 
 

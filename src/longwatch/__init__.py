@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 # Names load on first use, because importing the SDK takes longer than most commands do.
 _HOMES = {
     "actions.calls": ["ToolCalled", "ToolReturned"],
+    "actions.handle": ["PinnedFact"],
     "actions.notices": ["Webhook"],
     "agent.agent": ["Agent"],
     "agent.degraded": ["Degraded"],
     "agent.outcome": ["Outcome"],
-    "agent.session": ["PinnedFact", "Session"],
+    "agent.session": ["Session"],
     "context.media": ["image", "pdf"],
     "context.settings": ["Context"],
     "engine.catalog": ["MovingAliasWarning"],
@@ -29,9 +30,13 @@ _HOMES = {
     "escalation.detector": ["asks_for_human"],
     "escalation.prompt": ["escalation_prompt"],
     "escalation.settings": ["Escalation", "Screen"],
+    "guards.decorator": ["tool"],
+    "guards.errors": ["ApprovalNeeded", "HandedOff", "NeedsPerson", "NoSession", "OutcomeUnknown"],
+    "guards.session": ["OpenSession", "open_session"],
     "journal.events": ["Actor", "Clause", "Failure", "Handoff", "Item"],
     "journal.inbox": ["Inbox"],
     "journal.store": ["Store"],
+    "middleware.middleware": ["Middleware"],
     "model.prices": ["Prices"],
     "model.retry": ["Retry"],
     "model.stream": ["TextDelta", "ThinkingDelta"],
@@ -40,18 +45,18 @@ _HOMES = {
     "tools.gates": ["Ask"],
     "tools.identity": ["Identity"],
     "tools.limits": ["Limit"],
-    "tools.tool": ["Call", "Tool", "tool"],
+    "tools.tool": ["Call", "Tool"],
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 
 if TYPE_CHECKING:
     from longwatch.actions.calls import ToolCalled as ToolCalled
     from longwatch.actions.calls import ToolReturned as ToolReturned
+    from longwatch.actions.handle import PinnedFact as PinnedFact
     from longwatch.actions.notices import Webhook as Webhook
     from longwatch.agent.agent import Agent as Agent
     from longwatch.agent.degraded import Degraded as Degraded
     from longwatch.agent.outcome import Outcome as Outcome
-    from longwatch.agent.session import PinnedFact as PinnedFact
     from longwatch.agent.session import Session as Session
     from longwatch.context.media import image as image
     from longwatch.context.media import pdf as pdf
@@ -73,6 +78,14 @@ if TYPE_CHECKING:
     from longwatch.escalation.prompt import escalation_prompt as escalation_prompt
     from longwatch.escalation.settings import Escalation as Escalation
     from longwatch.escalation.settings import Screen as Screen
+    from longwatch.guards.decorator import tool as tool
+    from longwatch.guards.errors import ApprovalNeeded as ApprovalNeeded
+    from longwatch.guards.errors import HandedOff as HandedOff
+    from longwatch.guards.errors import NeedsPerson as NeedsPerson
+    from longwatch.guards.errors import NoSession as NoSession
+    from longwatch.guards.errors import OutcomeUnknown as OutcomeUnknown
+    from longwatch.guards.session import OpenSession as OpenSession
+    from longwatch.guards.session import open_session as open_session
     from longwatch.journal.events import Actor as Actor
     from longwatch.journal.events import Clause as Clause
     from longwatch.journal.events import Failure as Failure
@@ -80,6 +93,7 @@ if TYPE_CHECKING:
     from longwatch.journal.events import Item as Item
     from longwatch.journal.inbox import Inbox as Inbox
     from longwatch.journal.store import Store as Store
+    from longwatch.middleware.middleware import Middleware as Middleware
     from longwatch.model.prices import Prices as Prices
     from longwatch.model.retry import Retry as Retry
     from longwatch.model.stream import TextDelta as TextDelta
@@ -91,7 +105,6 @@ if TYPE_CHECKING:
     from longwatch.tools.limits import Limit as Limit
     from longwatch.tools.tool import Call as Call
     from longwatch.tools.tool import Tool as Tool
-    from longwatch.tools.tool import tool as tool
 else:
 
     def __getattr__(name: str) -> object:

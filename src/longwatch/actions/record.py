@@ -120,7 +120,7 @@ class Recorder:
         self.finish(call, event)
 
     def finish(self, call: OpenCall, event: ToolFinished) -> None:
-        if call.approval:  # its tool_use was answered long ago, so this goes in as user content
+        if call.approval and not call.outside:  # its tool_use was answered long ago, so this goes in as user content
             edited = f" with the arguments changed to {to_json(call.arguments)}; do not retry the original"
             how = edited if call.arguments != call.approval.arguments else ""
             about = inert(

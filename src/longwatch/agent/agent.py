@@ -10,9 +10,9 @@ from typing import Any, Self
 import anthropic
 import msgspec
 
+from longwatch.actions import builtin
 from longwatch.actions.notices import Notices, Notifier
 from longwatch.actions.toolbox import Builtin, Toolbox
-from longwatch.agent import builtin
 from longwatch.agent.degraded import Degraded
 from longwatch.agent.output import Output
 from longwatch.agent.session import Session, ToolChoice
@@ -32,7 +32,7 @@ from longwatch.journal.inbox import Inbox
 from longwatch.journal.store import Store, check_session_id
 from longwatch.model.options import check_forced_choice, check_options, is_forced, read_tool_choice
 from longwatch.model.retry import Retry
-from longwatch.model.table import Model, Spec
+from longwatch.model.table import Model, Spec, as_models
 from longwatch.model.transport import Client, is_async, platform_of
 from longwatch.text import clean, map_strings
 from longwatch.tools.identity import checked_actor
@@ -94,8 +94,7 @@ class Agent:
         if client is None:
             self._own_async_clients = weakref.WeakKeyDictionary()
 
-        names = [model, *([fallback] if isinstance(fallback, str | Model) else fallback)]
-        models = [name if isinstance(name, Model) else Model(name) for name in names]
+        models = [*as_models(model), *as_models(fallback)]
         catalog = Catalog(models, platform_of(self._client))
         spec = catalog.known(catalog.main)
         own_tools, builtins, definitions = _tools(

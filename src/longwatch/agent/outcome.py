@@ -36,7 +36,7 @@ def outcome_of(state: State, output: Output | None) -> Outcome:
     answered = ended.status == "answered" and not ended.degraded_text
     return Outcome(
         status=cast(Status, state.status),
-        text=turn.answer if answered else ended.degraded_text or ended.notice,
+        text=turn.answer if answered else ended.degraded_text or (ended.notice if state.oversight.holder else None),
         output=output.read(turn.answer) if answered and output else None,
         error=ended.error,
         partial=ended.partial,

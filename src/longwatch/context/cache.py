@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from longwatch.context.prefix import first_difference
-from longwatch.context.window import Window
+from longwatch.context.window import SYSTEM_MESSAGE, Window
 from longwatch.journal.events import CacheMissed, Configured, Replied, Shape
 from longwatch.model.prices import Prices
 from longwatch.model.stops import THINKING_TYPES
@@ -98,7 +98,7 @@ def end_of(window: Window, messages: int) -> Place | None:
     for m in range(messages - 1, -1, -1):
         parts = window.messages[m].parts
         for b in range(len(parts) - 1, -1, -1):
-            if parts[b].type not in THINKING_TYPES:
+            if parts[b].type not in THINKING_TYPES and parts[b].type != SYSTEM_MESSAGE:
                 return (m, b)
     return None
 

@@ -44,7 +44,11 @@ class Oversight(Struct):
 
     def new_turn(self, actor: Actor | None, mid_step: bool) -> None:
         # Calls left open by a crash are still judged by the ruling under which they were made.
-        self.actor, self.ruling, self.recent = actor, self.ruling if mid_step else None, []
+        self.ruling, self.recent = self.ruling if mid_step else None, []
+        self.signed_in(actor)
+
+    def signed_in(self, actor: Actor | None) -> None:
+        self.actor = actor
         if actor and actor.customer is not None:
             self.customer, self.verified_by = str(actor.customer), f"sign-in as {actor.id}"
 

@@ -48,6 +48,11 @@ def render(
         head |= {name: value for name, value in options.items() if name in _COUNTED_OPTIONS}
     else:
         head |= {"max_tokens": shape.max_tokens, **options, **({"stream": True} if stream else {})}
+    held = 0
+    if "thread" in head and messages is not None:  # a summary is no part of the thread
+        del head["thread"]
+    elif "thread" in head and state.thread:
+        head["thread"], held = {"type": "continue", "previous_message_id": state.thread[0]}, state.thread[1]
     if messages is None:
         messages = (
             [*state.window.messages, Message("assistant", state.paused)] if state.paused else state.window.messages
@@ -58,11 +63,12 @@ def render(
     for m in {m for m, _ in shape.markers}:
         parts = enumerate(messages[m].parts)
         wires[m] = messages[m].render([p.wire[:-1] + ending if (m, b) in shape.markers else p.wire for b, p in parts])
-    prefix, _ = state.prefix.render(shape.ttl)
-    body = b"".join((msgspec.json.encode(head)[:-1], b",", prefix, b'"messages":[', b",".join(wires), b"]}"))
+    prefix = b"" if held else state.prefix.render(shape.ttl)[0]
+    body = b"".join((msgspec.json.encode(head)[:-1], b",", prefix, b'"messages":[', b",".join(wires[held:]), b"]}"))
 
     betas = [*config.betas, *betas_for(options)]
-    betas += [_EDIT_BETAS[e["type"].split("_")[0]] for e in options.get("context_management", {}).get("edits", ())]
+    edits = options.get("context_management", {}).get("edits", ())
+    betas += [beta for edit in edits for start, beta in _EDIT_BETAS.items() if str(edit.get("type")).startswith(start)]
     if "block_binding" in options.get("thinking", ()):
         betas.append("thinking-binding-controls-2026-08-01")
     if state.window.starts_with_summary and not state.window.summary_is_signed:

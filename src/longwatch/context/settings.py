@@ -7,6 +7,7 @@ from longwatch.errors import ConfigError
 from longwatch.model.table import Spec
 
 LEAST_RESULT_CHARS = 8_000
+MOST_FACTS_CHARS = 40_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,4 +145,4 @@ class Limits:
 
     @property
     def facts_chars(self) -> int:
-        return min(40_000, self.budget // 2)
+        return min(MOST_FACTS_CHARS, self.budget // 2)

@@ -17,12 +17,14 @@ from longwatch.context.index import SAID, SEEN, USED, Index
 from longwatch.context.oversight import Oversight
 from longwatch.context.prefix import Prefix
 from longwatch.context.trim import CUT_TAG, INDEXED_CHARS
-from longwatch.context.window import Message, Part, Window, cites_by_index, text_block
+from longwatch.context.window import SYSTEM_MESSAGE, Message, Part, Window, cites_by_index, text_block
 from longwatch.context.words import Words
 from longwatch.journal import events as ev
 from longwatch.journal.events import Block, Spend
 from longwatch.model.stops import THINKING_TYPES, resumption_token, text_of
 from longwatch.text import inert, leaves, map_strings, shorten, to_json
+
+_MOST_INSTRUCTIONS = 50
 
 
 class Input(Struct, array_like=True):
@@ -87,6 +89,9 @@ class State(Struct):
     current: Input | None = None
     oversight: Oversight = field(default_factory=Oversight)
     calls: list[OpenCall] = []
+    outside: list[OpenCall] = []  # of guarded tools
+    thread: tuple[str, int] | None = None  # the reply up to which the server holds the window, and its length then
+    folded_at_step: int = 0
     deferred: list[OpenCall] = []  # approved, and yet to be run
     settled: dict[str, int] = {}  # effects found to have happened since the last reply, and at which event
     after_results: list[Part] = []  # user content that arrived while calls were open
@@ -113,6 +118,8 @@ class State(Struct):
             return "handed_off"
         if any(item.kind != "handoff" for item in self.oversight.pending.values()):
             return "waiting"
+        if self.turn.ended and self.turn.ended.status == "handed_off":  # and handed back since
+            return "answered"
         return self.turn.ended.status if self.turn.ended else "new"
 
     @property
@@ -151,8 +158,10 @@ class State(Struct):
             case ev.Unpinned():
                 self.facts.unpin(event.keys, event.reason)
             case ev.Configured():
+                same = self.prefix and self.prefix.same_as(event)
                 self.cache.configured(self.prefix.config if self.prefix else None, event)
                 self.prefix, self.anchor = Prefix(event), None
+                self.thread = self.thread if same else None
             case ev.Counted():
                 self._anchor(event.model, event.tokens)
             case ev.Folded():
@@ -176,6 +185,16 @@ class State(Struct):
                 self.oversight.opened(event.item)
             case ev.Decided():
                 self._decided(event)
+            case ev.Called():
+                self._called(event)
+            case ev.Imported():
+                self._imported(event)
+            case ev.Instructed():
+                self._add_user([Part.of_system(event.message, self.seq)])
+            case ev.Branched():
+                self.spend, self.turn.spend = Spend(), Spend()
+            case ev.ThreadLost():
+                self.thread = None
             case ev.Resumed():
                 self.turn.running, self.turn.ended = True, None
             case ev.Ended():
@@ -185,7 +204,7 @@ class State(Struct):
             self.turn.spend += spend
 
     def call(self, call_id: str) -> OpenCall:
-        return next(call for call in (*self.calls, *self.deferred) if call.id == call_id)
+        return next(call for call in (*self.calls, *self.deferred, *self.outside) if call.id == call_id)
 
     def _decided(self, event: ev.Decided) -> None:
         item = self.oversight.decided(event)
@@ -248,9 +267,38 @@ class State(Struct):
             parts[0].bound += event.spend.output
         if event.fate == "paused":
             self.paused += parts
-            self.resumption = resumption_token(event.stop_details)
+            self.resumption, self.thread = resumption_token(event.stop_details), None
             return
-        content = [*(part.block() for part in self.paused), *event.content]
+        self._add_reply(event.content, parts)
+        self.thread = (event.message_id, len(self.window.messages))
+
+    def _imported(self, event: ev.Imported) -> None:
+        self._drop_paused()
+        self.thread = None
+        if event.replaces:
+            self.window, self.calls = Window(self.window.messages[:-1]), []
+        content = event.content
+        if not self.window.messages and content and content[0]["type"] == "compaction":  # the caller's own summary
+            self.window = Window([Message("assistant", [Part.of(content[0], self.seq, True)])])
+            self.summary, content = content[0].get("content") or "", content[1:]
+        parts = [Part.of(block, self.seq) for block in content]
+        if event.unfinished:
+            self.paused = parts
+        elif parts:
+            self.steps += not event.replaces
+            self._add_reply(content, parts)
+
+    def _called(self, event: ev.Called) -> None:
+        self.oversight.signed_in(event.actor)
+        if approved := next((call for call in self.deferred if call.id == event.call_id), None):
+            approved.outside = True
+            return
+        # A read-only call whose process died is never answered, and must not stay for good.
+        self.outside = [call for n, call in enumerate(self.outside) if call.effect or n >= len(self.outside) - 1_000]
+        self.outside.append(OpenCall(event.call_id, event.name, event.arguments, self.seq, event.actor, outside=True))
+
+    def _add_reply(self, blocks: list[Block], parts: list[Part]) -> None:
+        content = [*(part.block() for part in self.paused), *blocks]
         self.window.add("assistant", self.paused + parts)
         self.paused, self.resumption = [], None
         self.calls = [
@@ -274,6 +322,9 @@ class State(Struct):
         call.finished, call.failed = True, bool(event.error)
         content = msgspec.json.encode([call.name, call.arguments, event.original or event.content])
         self.oversight.tool_finished(event, zlib.crc32(content))
+        if call.outside:  # the caller's own history has the result
+            (self.deferred if call.approval else self.outside).remove(call)
+            return
         text = readable(event.content, self.seq)
         if event.priority < 4:
             self.index.note(text, SEEN, self.steps, self.seq)
@@ -290,7 +341,7 @@ class State(Struct):
             blocks = [text_block(event.content)] if isinstance(event.content, str) else event.content
             self._add_user([Part.of(block, self.seq) for block in blocks])
             return
-        result: Block = {"type": "tool_result", "tool_use_id": call.id, "content": event.content}
+        result: Block = {"type": "tool_result", "tool_use_id": call.id, "content": event.content, **event.fields}
         call.result = Part.of(result | {"is_error": True} if event.error else result, self.seq)
         if all(call.result for call in self.calls):
             self.window.add("user", [call.result for call in self.calls if call.result] + self.after_results)
@@ -307,6 +358,11 @@ class State(Struct):
                 kept.add("user", carry)
             else:
                 kept = Window([Message("user", carry), *kept.messages])
+            # A summary has no operator's authority, so the caller's standing instructions are said again.
+            left = (part for message in self.window.messages[: event.cut] for part in message.parts)
+            standing = {p.wire: p for p in left if p.type == SYSTEM_MESSAGE and "clear_at" not in p.block()}
+            kept.add("user", list(standing.values())[-_MOST_INSTRUCTIONS:])
+            self.folded_at_step = self.steps
             self.summary = event.block["content"] if event.block else event.summary
             self.facts.unsaid.clear()
             self.folds += 1
@@ -354,7 +410,7 @@ class State(Struct):
         elif all(part.seq != self.stale_thinking_seq for part in window.parts()):
             self.stale_thinking_seq = 0
         self._drop_paused()
-        self.window, self.anchor = window, None
+        self.window, self.anchor, self.thread = window, None, None
 
 
 def _brief(tool: str, arguments: Any) -> str:

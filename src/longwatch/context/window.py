@@ -15,6 +15,9 @@ from longwatch.model.stops import THINKING_TYPES
 
 BYTES_PER_TOKEN = 3.5  # only a first guess; usage corrects it
 
+# A caller's system message must come between a user turn and the reply, so it is kept as a part of that turn.
+SYSTEM_MESSAGE = "system_message"
+
 Role = Literal["user", "assistant"]
 
 
@@ -39,6 +42,11 @@ class Part(Struct, array_like=True):
         call_id = block["id"] if block["type"] == "tool_use" else ""
         guess = tokens + text_bytes / BYTES_PER_TOKEN
         return cls(wire, block["type"], seq, guess, bound + text_bytes, items, call_id, carried)
+
+    @classmethod
+    def of_system(cls, message: dict[str, object], seq: int) -> "Part":
+        wire = msgspec.json.encode(message)
+        return cls(wire, SYSTEM_MESSAGE, seq, len(wire) / BYTES_PER_TOKEN, len(wire))
 
     def block(self) -> Block:
         return msgspec.json.decode(self.wire, type=Block)
@@ -70,7 +78,12 @@ class Message(Struct, array_like=True, dict=True):
         self.wire = self.render([part.wire for part in self.parts])
 
     def render(self, blocks: list[bytes]) -> bytes:
-        return b'{"role":"%s","content":[%s]}' % (self.role.encode(), b",".join(blocks))
+        after = b""
+        if self.role == "user" and any(part.type == SYSTEM_MESSAGE for part in self.parts):
+            pairs = list(zip(self.parts, blocks, strict=True))
+            blocks = [wire for part, wire in pairs if part.type != SYSTEM_MESSAGE]
+            after = b"".join(b"," + wire for part, wire in pairs if part.type == SYSTEM_MESSAGE)
+        return b'{"role":"%s","content":[%s]}%s' % (self.role.encode(), b",".join(blocks), after)
 
 
 class Window(Struct, dict=True):
@@ -88,7 +101,7 @@ class Window(Struct, dict=True):
     def add(self, role: Role, parts: list[Part]) -> None:
         self.size.add(parts)
         self.call_ids.update(part.call_id for part in parts if part.call_id)
-        if self.messages and self.messages[-1].role == role:
+        if self.messages and self.messages[-1].role == role and (role == "user" or len(self.messages) > 1):
             parts = self.messages.pop().parts + parts
         self.messages.append(Message(role, parts))
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,6 +36,7 @@ class Wish:
     """How this step differs from the usual one."""
 
     live: bool = False  # someone is reading the stream
+    accumulator: Callable[[], Accumulator] = Accumulator
     max_tokens: int | None = None
     budget: int | None = None  # less than the model's, after it has run out of room
     max_bytes: int | None = None
@@ -49,6 +51,7 @@ class Reply:
     stop: Stop
     event: ev.Replied
     spec: Spec
+    message: dict[str, Any]  # as it came
 
 
 def ask(log: Log, setup: Setup, wish: Wish) -> Flow[Reply]:
@@ -79,7 +82,8 @@ def ask(log: Log, setup: Setup, wish: Wish) -> Flow[Reply]:
         )
         # Only a stream can tell a slow reply from a dead one, so a call that has stalled once is streamed.
         stalled = ladder.last is not None and ladder.last.reason == "stalled"
-        stream = Accumulator() if wish.live or stalled or shape.max_tokens > _LONGEST_UNSTREAMED_TOKENS else None
+        streamed = wish.live or stalled or shape.max_tokens > _LONGEST_UNSTREAMED_TOKENS
+        stream = wish.accumulator() if streamed else None
         request = render(state, shape, stream=bool(stream))
         http = Http(MESSAGES, *request, stream, setup.retry.stall_seconds if stream else None, wish.live)
         log.commit()
@@ -112,6 +116,8 @@ def _repair(log: Log, setup: Setup, spec: Spec, wish: Wish, fault: Fault, sent_b
             if fault.tokens:
                 log.add(ev.Counted(spec.id, fault.tokens))
             wish.budget = measure(state, spec.id).tokens * 4 // 5
+        case "not_found" if state.thread and state.prefix and "thread" in state.prefix.config.options:
+            log.add(ev.ThreadLost())
         case "too_large":
             wish.max_bytes = min(sent_bytes, state.window.size.bytes) * 2 // 3
         case "thinking_rejected" if any(part.type in THINKING_TYPES for part in state.window.parts()):
@@ -163,4 +169,4 @@ def _record(log: Log, setup: Setup, spec: Spec, shape: ev.Shape, message: dict[s
         log.add(miss)
         logger.info("Session %s: cache miss of %d tokens (%s)", log.session_id, miss.tokens, miss.cause)
     log.add(event)
-    return Reply(stop, event, spec)
+    return Reply(stop, event, spec, message)

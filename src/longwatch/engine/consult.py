@@ -17,9 +17,11 @@ _MAX_TOKENS = 2_000
 
 
 def consult(
-    log: Log, setup: Setup, spec: Spec, purpose: str, system: str, text: str, tool: Block, seconds: float
+    log: Log, setup: Setup | None, spec: Spec, purpose: str, system: str, text: str, tool: Block, seconds: float
 ) -> Flow[dict[str, Any] | None]:
     """The arguments with which the model calls `tool`, which is forced where the model allows it."""
+    if setup is None:
+        return None
     body: dict[str, Any] = {"model": spec.id, "system": system, "tools": [tool]}
     body["messages"] = [{"role": "user", "content": text}]
     if spec.forced_choice:

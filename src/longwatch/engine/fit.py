@@ -91,7 +91,9 @@ def _configure(log: Log, setup: Setup, spec: Spec, limits: Limits) -> Flow[None]
         return
     if state.prefix and state.steps and not state.prefix.same_as(setup.config_for(state)):
         stale, before = folds.find_stale(state, setup.context), state.folds
-        if stale.cut and stale.tokens and setup.context.fold == "priced":
+        # A prompt that changes on each call must not cost a summary on each call.
+        rested = not state.folds or state.steps - state.folded_at_step >= setup.context.keep_steps
+        if stale.cut and stale.tokens and rested and setup.context.fold == "priced":
             plan = Plan("deploy", stale.cut, folds.room_for(state, setup.context, limits.budget), required=False)
             yield from fold(log, setup, spec, plan)
         if state.folds == before:

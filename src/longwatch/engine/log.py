@@ -3,7 +3,7 @@
 import contextlib
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -13,11 +13,16 @@ from longwatch.engine.effects import Flow, Sleep
 from longwatch.journal.events import Event, Folded, Record
 from longwatch.journal.store import Lease, Mail, Store
 
-_CHECKPOINT_FORMAT = 2  # raise it when State changes; older checkpoints are then ignored and rebuilt
+_CHECKPOINT_FORMAT = 3  # raise it when State changes; older checkpoints are then ignored and rebuilt
 _UNREAD_SECONDS = 3.0
 
 # The leases of this process's streams that are waiting for their readers, by the session's life, and since when.
 _unread: dict[str, tuple[Lease, float]] = {}
+
+
+def _is_worth_a_checkpoint(record: Record) -> bool:
+    """After a fold the state is at its smallest. A session of guarded calls never folds, so it needs the count."""
+    return (isinstance(record.event, Folded) and bool(record.event.carry)) or record.seq % 1_000 == 0
 
 
 class Log:
@@ -33,6 +38,7 @@ class Log:
         self._lease: Lease | None = None
         self._new: list[Record] = []
         self._taken: list[int] = []
+        self._watcher: Callable[[Event], object] | None = None
 
     def catch_up(self) -> Iterator[Record]:
         """Apply what other writers have added, yielding each record once it has taken effect."""
@@ -98,6 +104,16 @@ class Log:
         record = Record(self.state.seq + 1, self.clock.now(), event)
         self._new.append(record)
         self.state.apply(record)
+        if self._watcher:
+            self._watcher(event)
+
+    @contextlib.contextmanager
+    def watching(self, watcher: Callable[[Event], object]) -> Iterator[None]:
+        self._watcher = watcher
+        try:
+            yield
+        finally:
+            self._watcher = None
 
     def take(self, mail: Mail) -> None:
         self._taken.append(mail.id)
@@ -126,7 +142,7 @@ class Log:
             return
         assert self._lease
         checkpoint = None
-        if any(isinstance(record.event, Folded) for record in self._new):
+        if any(_is_worth_a_checkpoint(record) for record in self._new):
             with contextlib.suppress(OverflowError):  # msgpack has no room for a huge integer in a schema
                 checkpoint = zlib.compress(msgspec.msgpack.encode((_CHECKPOINT_FORMAT, self.life, self.state)), 1)
         self.store.append(self._lease, self._new, self.state.status, self._taken, checkpoint)

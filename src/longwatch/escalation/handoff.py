@@ -34,7 +34,7 @@ class Watch:
     """Each check returns True once the conversation has been handed over and the turn has ended."""
 
     record: Recorder
-    setup: Setup
+    setup: Setup | None  # None in someone else's loop, where there is no model to consult
     spec: Spec
     settings: Escalation
     detects: bool  # False when the agent has no `escalation`, and only code can ask for a person

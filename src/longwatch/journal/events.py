@@ -263,6 +263,7 @@ class ToolFinished(Event, tag="tool_finished"):
     original: str | list[Block] | None = None  # only when it differs
     error: str | None = None  # the category
     effect: Literal["done", "unknown"] | None = None
+    fields: dict[str, Any] = {}  # more for the tool_result block, from a caller's history
     succeeded: bool = False  # counts as a prerequisite
     priority: int = 3
     seconds: float = 0.0
@@ -332,6 +333,40 @@ class Consulted(Event, tag="consulted"):
     model: str
     error: str | None = None
     spend: Spend | None = None
+
+
+class Called(Event, tag="called"):
+    """Someone else's loop called a guarded tool. With an approved item's id, the call uses up that approval."""
+
+    call_id: str
+    name: str
+    arguments: dict[str, Any]
+    actor: Actor | None = None
+
+
+class Imported(Event, tag="imported"):
+    """A reply from a caller's history that this session did not get, or that the caller has changed."""
+
+    content: list[Block]
+    replaces: bool = False  # the session's last reply
+    unfinished: bool = False  # the model is to go on from it
+
+
+class Instructed(Event, tag="instructed"):
+    """A caller's system message, in the middle of its conversation."""
+
+    message: dict[str, Any]
+
+
+class Branched(Event, tag="branched"):
+    """The events before this one are a copy of another session's, and were paid for there."""
+
+    session_id: str
+    seq: int
+
+
+class ThreadLost(Event, tag="thread_lost"):
+    """The server no longer holds the conversation, so the next request sends all of it."""
 
 
 class Folded(Event, tag="folded"):

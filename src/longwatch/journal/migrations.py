@@ -83,4 +83,25 @@ MIGRATIONS: list[list[str]] = [
             due_at DOUBLE PRECISION NOT NULL
         )""",
     ],
+    [
+        # A conversation under `open_session`, or a branch, is exported and erased with the session that owns it.
+        "ALTER TABLE sessions ADD COLUMN owner TEXT",
+        "CREATE INDEX sessions_by_owner ON sessions (owner) WHERE owner IS NOT NULL",
+        """CREATE TABLE prefixes (
+            hash TEXT NOT NULL,
+            session TEXT NOT NULL,
+            asked_seq BIGINT NOT NULL,
+            config TEXT NOT NULL,
+            continues INTEGER NOT NULL,
+            is_tip INTEGER NOT NULL,
+            replied_seq BIGINT NOT NULL,
+            exact TEXT NOT NULL,
+            loose TEXT NOT NULL,
+            fate TEXT NOT NULL,
+            hidden INTEGER NOT NULL,
+            PRIMARY KEY (session, asked_seq, hash)
+        )""",
+        "CREATE INDEX prefixes_by_hash ON prefixes (hash, exact, config, is_tip)",
+        "CREATE INDEX prefix_tips ON prefixes (session) WHERE is_tip = 1",
+    ],
 ]

@@ -46,6 +46,13 @@ class Lease:
     release: Callable[[], None]
 
 
+def resolve_location(location: str | os.PathLike[str] | None) -> Path:
+    location = os.fspath(location or os.environ.get("LONGWATCH_STORE") or DEFAULT_LOCATION)
+    if "://" in location or location == ":memory:":
+        raise ConfigError("A store is the path of a SQLite file. URLs and :memory: are not supported.")
+    return Path(location).expanduser()
+
+
 def check_session_id(session_id: str) -> str:
     if not isinstance(session_id, str) or not 0 < len(session_id) <= 500 or not session_id.isprintable():
         raise InputError(f"A session id is 1 to 500 printable characters, not {session_id!r:.80}.")
@@ -56,10 +63,7 @@ class Store:
     """A journal of sessions. `location` defaults to `LONGWATCH_STORE`, else `.longwatch/journal.db`."""
 
     def __init__(self, location: str | os.PathLike[str] | None = None, create: bool = True) -> None:
-        location = os.fspath(location or os.environ.get("LONGWATCH_STORE") or DEFAULT_LOCATION)
-        if "://" in location or location == ":memory:":
-            raise ConfigError("A store is the path of a SQLite file. URLs and :memory: are not supported.")
-        self.db = Sqlite(Path(location).expanduser(), create)
+        self.db = Sqlite(resolve_location(location), create)
         self.presence = Presence(self.db)
 
     def close(self) -> None:
@@ -108,29 +112,39 @@ class Store:
     def _damage(self, session: str, place: str, cause: str) -> StoreDamaged:
         return StoreDamaged(f"The store {self.db.name} is damaged at session {session!r}, {place}: {cause}.")
 
+    def owned(self, session: str) -> list[str]:
+        """The middleware's conversations inside a session, and the branches of a conversation, at any depth."""
+        found = [session]
+        for owner in found:
+            found += [
+                id for (id,) in self.db.run("SELECT id FROM sessions WHERE owner = ? ORDER BY created_at", (owner,))
+            ]
+        return found[1:]
+
     def export(self, session: str) -> Iterator[bytes]:
-        """One JSON object for each event, then for each input that is still queued."""
+        """One JSON object for each event, then for each input that is still queued, then for the sessions it owns."""
         self._require(session)
-        for seq, at, event in self.records(session):
-            yield msgspec.json.encode({"seq": seq, "at": at, **msgspec.to_builtins(event)})
-        for mail in self.mail(session):
-            yield msgspec.json.encode({"queued": True, **msgspec.to_builtins(mail.event)})
+        for member in (session, *self.owned(session)):
+            whose = {} if member == session else {"session": member}
+            for seq, at, event in self.records(member):
+                yield msgspec.json.encode({**whose, "seq": seq, "at": at, **msgspec.to_builtins(event)})
+            for mail in self.mail(member):
+                yield msgspec.json.encode({**whose, "queued": True, **msgspec.to_builtins(mail.event)})
 
     def erase(self, session: str) -> None:
-        """Delete a session and overwrite its bytes in the file. Hashed keys and totals stay, so limits still hold."""
+        """Delete a session and those it owns, and overwrite their bytes. Hashed keys and totals stay, for limits."""
         self._require(session)
-        release = self.db.try_lock(session)
-        if release is None:
-            raise StoreError(f"Session {session!r} is running. Erase it when its turn has ended.")
-        try:
-            with self.db.transaction():
-                for table in ("events", "mail", "checkpoints", "inbox", "outbox"):
-                    self.db.run(f"DELETE FROM {table} WHERE session = ?", (session,))
-                self.db.run("UPDATE effects SET session = '', result = NULL WHERE session = ?", (session,))
-                self.db.run("DELETE FROM sessions WHERE id = ?", (session,))
-            self.db.purge()
-        finally:
-            release()
+        with self.db.transaction():
+            for member in (session, *self.owned(session)):
+                # Taking a lease writes to the store, so none can be taken between this check and the commit.
+                if not (release := self.db.try_lock(member)):
+                    raise StoreError(f"Session {member!r} is running. Erase it when its turn has ended.")
+                release()
+                for table in ("events", "mail", "checkpoints", "inbox", "outbox", "prefixes"):
+                    self.db.run(f"DELETE FROM {table} WHERE session = ?", (member,))
+                self.db.run("UPDATE effects SET session = '', result = NULL WHERE session = ?", (member,))
+                self.db.run("DELETE FROM sessions WHERE id = ?", (member,))
+        self.db.purge()
 
     def check(self) -> int:
         """Verify the file, every event and all queued input. Returns how many events there are."""
@@ -150,6 +164,18 @@ class Store:
             "INSERT INTO sessions (id, life, created_at, updated_at) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
             (session, uuid.uuid4().hex, now, now),
         )
+
+    def create_owned(self, session: str, owner: str | None, now: float, copy: tuple[str, int] | None) -> None:
+        """A new session, which starts as a copy of another's first events if `copy` names it and how many."""
+        with self.db.transaction():
+            for name in filter(None, (owner, session)):
+                self._create(name, now)
+            source, through = copy or (None, 0)
+            self.db.run("UPDATE sessions SET owner = ?, last_seq = ? WHERE id = ?", (owner or source, through, session))
+            self.db.run(
+                "INSERT INTO events SELECT ?, seq, at, kind, checksum, data FROM events WHERE session = ? AND seq <= ?",
+                (session, source, through),
+            )
 
     def post(self, session: str, event: Event, now: float) -> None:
         """Durably leave an event for the session's writer. Needs no lease."""

@@ -1,8 +1,9 @@
 """What each model allows. genai-prices has the prices; neither it nor the Models API has the rest."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from longwatch.errors import ConfigError
 from longwatch.model.prices import Prices
@@ -25,6 +26,11 @@ class Model:
             raise ConfigError(f"A model id must be a non-empty string, not {self.id!r}.")
         if self.window is not None and self.window < 1000:
             raise ConfigError(f"A window of {self.window} tokens is too small; the least is 1,000.")
+
+
+def as_models(given: str | Model | Sequence[str | Model]) -> list[Model]:
+    names = given if isinstance(given, list | tuple) else [given]
+    return [name if isinstance(name, Model) else Model(cast(str, name)) for name in names]
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ def as_content(value: Any, redact: Callable[[str], str]) -> str | list[Block]:
     ):
         return [b if is_media(b) else map_strings(b, redact) for b in entering(items)] or _NOTHING
     try:
-        text = value if isinstance(value, str) else "" if value is None else to_json(_plain(value))
+        text = value if isinstance(value, str) else "" if value is None else to_json(plain(value))
     except (ValueError, TypeError, RecursionError, msgspec.EncodeError) as error:
         raise InputError(f"The result cannot be written as JSON: {error}") from error
     if len(text) > MAX_RESULT_CHARS:
@@ -110,27 +110,27 @@ def _is_block(item: Any) -> bool:
     return len(item) > 1 and item.keys() - {"type", "cache_control"} <= _BLOCK_FIELDS[kind]
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """JSON data in which a Decimal is still a Decimal."""
     if isinstance(value, str):
         return clean(value[:])  # the slice makes an enum member its plain text
     if value is None or type(value) in (int, bool):
         return value
     if isinstance(value, dict):
-        return {clean(str(name)): _plain(item) for name, item in value.items()}
+        return {clean(str(name)): plain(item) for name, item in value.items()}
     if isinstance(value, list | tuple | Iterator):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, float | Decimal):
         # NaN as null would read as "no value".
         return (value if isinstance(value, Decimal) else float(value)) if Decimal(value).is_finite() else str(value)
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="replace")
     if isinstance(value, msgspec.Struct):
-        return _plain(msgspec.structs.asdict(value))
+        return plain(msgspec.structs.asdict(value))
     if isinstance(value, pydantic.BaseModel):
-        return _plain(value.model_dump())
+        return plain(value.model_dump())
     if isinstance(value, Collection) and not isinstance(value, Enum):
-        return _plain(dict(value) if hasattr(value, "keys") else list(value))  # such as a database row
+        return plain(dict(value) if hasattr(value, "keys") else list(value))  # such as a database row
     return map_strings(to_jsonable_python(value, fallback=_described), clean)
 
 

@@ -1,11 +1,13 @@
 """Declaring a tool."""
 
+import contextlib
 import functools
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field, fields
-from typing import Any, NamedTuple, TypeVar, cast, overload
+from typing import Any, NamedTuple, cast
 
 from longwatch.context.trim import read_paths
 from longwatch.errors import ConfigError
@@ -15,8 +17,6 @@ from longwatch.tools import schema
 from longwatch.tools.identity import Identity
 from longwatch.tools.limits import Limit
 from longwatch.tools.schema import Arguments, Validator
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -136,48 +136,46 @@ class Tool:
         return {"name": self.name, **described, "input_schema": self.input_schema, **self.definition}
 
 
-_DECLARED = "__longwatch_tool__"
+DECLARED = "__longwatch_tool__"
+ADMITTED: ContextVar[tuple[object, Call] | None] = ContextVar("longwatch_admitted", default=None)
+"""The `@lw.tool` wrapper whose call has already passed the gates, and must not be sent through them again."""
 _OPTIONS = {item.name for item in fields(Tool)} - {"input_schema", "run", "validate"}
 
 
-class _Declaration(NamedTuple):
+class Declaration(NamedTuple):
     wrapper: Callable[..., Any]
     options: dict[str, Any]
     tool: Tool | None
 
 
-@overload
-def tool(function: F, /, **options: Any) -> F: ...
-@overload
-def tool(*, name: str | None = None, description: str | None = None, **options: Any) -> Callable[[F], F]: ...
-def tool(function: Any = None, /, **options: Any) -> Any:
-    """Make a typed function a tool. The options are those of `Tool`."""
+def _declaration(item: object) -> Declaration | None:
+    return getattr(item.func if isinstance(item, functools.partial) else item, DECLARED, None)
 
-    def declare(function: F) -> F:
-        # A wrapper, because a bound method takes no attributes and one function may be declared twice.
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            return function(*args, **kwargs)
 
-        async def awaiting(*args: Any, **kwargs: Any) -> Any:
-            return await function(*args, **kwargs)
-
-        declared = functools.wraps(function)(awaiting if inspect.iscoroutinefunction(function) else plain)
-        # A method has no schema until it is bound.
-        is_method = next(iter(inspect.signature(function).parameters), None) in ("self", "cls")
-        made = None if is_method else from_function(function, **options)
-        vars(declared)[_DECLARED] = _Declaration(declared, options, made)
-        return cast(F, declared)
-
-    if function is not None and not callable(function):
-        raise ConfigError(f"lw.tool takes a function, not {function!r:.80}. Options go by name: lw.tool(name=...).")
-    return declare(function) if function else declare
+@contextlib.contextmanager
+def _admitted(declared: Declaration, call: Call) -> Iterator[None]:
+    token = ADMITTED.set((declared.wrapper, call))
+    try:
+        yield
+    finally:
+        ADMITTED.reset(token)
 
 
 def from_function(function: Callable[..., Any], **options: Any) -> Tool:
     description, input_schema, validate, injected = schema.from_function(function, Call)
 
+    declared = _declaration(function)
+
     def run(arguments: Arguments, call: Call) -> Any:
-        return function(**arguments, **dict.fromkeys(injected, call))
+        if not declared:
+            return function(**arguments, **dict.fromkeys(injected, call))
+        with _admitted(declared, call):
+            result = function(**arguments)
+        return awaited(result, call) if inspect.isawaitable(result) else result
+
+    async def awaited(result: Any, call: Call) -> Any:
+        with _admitted(cast(Declaration, declared), call):
+            return await result
 
     defaults: dict[str, Any] = {"name": schema.name_of(function), "description": description}
     if unknown := options.keys() - _OPTIONS:
@@ -193,13 +191,17 @@ def as_tool(item: object) -> Tool:
     if isinstance(item, Tool):
         return item
     if isinstance(item, BetaFunctionTool | BetaAsyncFunctionTool):
-        return from_function(item.func, name=item.name, description=item.description)
+        return from_function(
+            item.func,
+            **(own.options if (own := _declaration(item.func)) else {})
+            | {"name": item.name, "description": item.description},
+        )
     if callable(item) and not isinstance(item, type):
-        declared = getattr(item.func if isinstance(item, functools.partial) else item, _DECLARED, None)
+        declared = _declaration(item)
         if declared and declared.wrapper is item:
             if declared.tool is None:
                 raise ConfigError(f"{schema.name_of(item)} is a method. Pass it from an instance.")
-            return cast(Tool, declared.tool)
+            return declared.tool
         # It has been bound or wrapped since it was declared, and what was put around it must run too.
         return from_function(item, **(declared.options if declared else {}))
     raise ConfigError(f"A tool is a function, an lw.Tool or a server tool's definition, not {item!r:.80}.")

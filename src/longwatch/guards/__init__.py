@@ -1,0 +1,1 @@
+"""The gates and the ledger around tools that someone else's loop calls."""

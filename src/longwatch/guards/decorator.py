@@ -1,0 +1,140 @@
+"""`@lw.tool`: a function that any framework can describe and call, and that keeps its gates wherever it is called."""
+
+import functools
+import inspect
+import types
+import typing
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, TypeVar, cast, overload
+
+import msgspec
+
+from longwatch.engine.drivers import adrive, drive
+from longwatch.engine.effects import Flow
+from longwatch.errors import ConfigError
+from longwatch.guards.call import guarded_call
+from longwatch.guards.errors import NoSession
+from longwatch.guards.session import OpenSession, current_session
+from longwatch.tools.results import plain
+from longwatch.tools.tool import ADMITTED, DECLARED, Call, Declaration, Tool, from_function
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_inside: ContextVar[tuple[OpenSession, str] | None] = ContextVar("longwatch_inside", default=None)
+
+
+@overload
+def tool(function: F, /, **options: Any) -> F: ...
+@overload
+def tool(*, name: str | None = None, description: str | None = None, **options: Any) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, **options: Any) -> Any:
+    """Make a typed function a tool. The options are those of `Tool`."""
+    if function is None:
+        return functools.partial(tool, **options)
+    if not callable(function):
+        raise ConfigError(f"lw.tool takes a function, not {function!r:.80}. Options go by name: lw.tool(name=...).")
+    return _Guard(function, options).wrapper
+
+
+class _Guard:
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self.function, self.options = function, options
+        self.whole = inspect.signature(function)
+        # A method has no schema until it is bound.
+        self.is_method = next(iter(self.whole.parameters), None) in ("self", "cls")
+        self.tool = None if self.is_method else from_function(function, **options)
+        self.hidden = [name for name, parameter in self.whole.parameters.items() if _is_call(parameter.annotation)]
+        hints = dict(getattr(function, "__annotations__", {}))
+        if self.tool:
+            hints = typing.get_type_hints(function, include_extras=True) if inspect.isroutine(function) else hints
+            self.hidden = [name for name in self.whole.parameters if name in self.hidden or _is_call(hints.get(name))]
+        shown = [
+            p.replace(annotation=hints.get(p.name, p.annotation))
+            for p in self.whole.parameters.values()
+            if p.name not in self.hidden
+        ]
+        self.shown = self.whole.replace(parameters=shown)
+
+        def calling(*args: Any, **kwargs: Any) -> Any:
+            if not isinstance(plan := self._plan(args, kwargs), tuple):
+                return plan()
+            session, name, flow = plan
+            token = _inside.set((session, name))
+            try:
+                [answer] = drive(flow, None, session.clock)
+            finally:
+                _inside.reset(token)
+            return _unpack(answer)
+
+        async def awaiting(*args: Any, **kwargs: Any) -> Any:
+            if not isinstance(plan := self._plan(args, kwargs), tuple):
+                return await plan()
+            session, name, flow = plan
+            token = _inside.set((session, name))
+            try:
+                [answer] = [event async for event in adrive(flow, None, session.clock)]
+            finally:
+                _inside.reset(token)
+            return _unpack(answer)
+
+        self.wrapper = functools.wraps(function)(awaiting if inspect.iscoroutinefunction(function) else calling)
+        # Frameworks build their schemas from these, and the model must never be offered `lw.Call`.
+        self.wrapper.__annotations__ = {name: hint for name, hint in hints.items() if name not in self.hidden}
+        vars(self.wrapper).update(
+            {"__signature__": self.shown, DECLARED: Declaration(self.wrapper, options, self.tool)}
+        )
+
+    def _plan(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Callable[[], Any] | tuple[OpenSession, str, Flow[None]]:
+        """Either the bare call, or the flow that takes it through the gates."""
+        bound = self.shown.bind(*args, **{name: value for name, value in kwargs.items() if name not in self.hidden})
+        bound.apply_defaults()
+        given = dict(bound.arguments)
+        for parameter in self.shown.parameters.values():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                given |= given.pop(parameter.name)
+
+        def bare(call: Call) -> Callable[[], Any]:
+            return functools.partial(self.function, **given, **dict.fromkeys(self.hidden, call))
+
+        if (admitted := ADMITTED.get()) and admitted[0] is self.wrapper:  # an agent has taken it through them
+            return bare(admitted[1])
+        arguments = dict(given)
+        made = self.tool or from_function(
+            types.MethodType(self.function, arguments.pop(next(iter(given)))), **self.options
+        )
+        session, inside = current_session(), _inside.get()
+        if session and not (inside and inside[0].id == session.id):
+            return (
+                session,
+                made.name,
+                guarded_call(session, made, msgspec.json.decode(msgspec.json.encode(plain(arguments)))),
+            )
+        if _is_free(made):
+            return bare(Call("", "", session.id if session else "", session.deps if session else None, made.name))
+        if inside and session:
+            raise NoSession(
+                f"{made.name} was called inside the guarded tool {inside[1]}. Call an undecorated function."
+            )
+        raise NoSession(
+            f"{made.name} was not run, because outside a session nothing could record its effects or keep its gates. "
+            "Call it inside `with lw.open_session(id):`, give it to an lw.Agent, or mark it read_only=True."
+        )
+
+
+def _is_call(hint: Any) -> bool:
+    """A method's hints may name its own class, which does not exist yet, so text is read as text."""
+    return Call in (hint, *typing.get_args(hint)) or (isinstance(hint, str) and hint.rpartition(".")[2] == "Call")
+
+
+def _is_free(made: Tool) -> bool:
+    gates = (made.limits, made.requires, made.scopes, made.identity, made.owner, made.before_hooks, made.after_hooks)
+    return made.read_only and not any(gates)
+
+
+def _unpack(answer: object) -> Any:
+    if isinstance(answer, Exception):
+        raise answer
+    return cast(tuple[Any], answer)[0]

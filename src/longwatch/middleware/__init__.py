@@ -1,0 +1,1 @@
+"""The engine under someone else's loop, as SDK middleware."""

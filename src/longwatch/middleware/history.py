@@ -1,0 +1,115 @@
+"""A caller's messages as alternating turns, and the hash of each prefix of them.
+
+Frameworks hand a reply back in their own spelling: a string for a text block, null fields, a moved cache marker.
+The hash ignores the spelling and nothing else.
+"""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from longwatch.context.window import text_block
+from longwatch.journal.events import Block
+from longwatch.model.stops import THINKING_TYPES
+from longwatch.text import clean, map_strings
+
+_MOST_REMEMBERED = 200_000
+_digests: dict[bytes, bytes] = {}  # by the hash of a turn as it was spelled, since every request repeats the last
+
+
+class Unsupported(Exception):
+    """The engine cannot model this request, so it goes to the API as it is."""
+
+
+@dataclass
+class Turn:
+    role: str
+    messages: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def blocks(self) -> list[Block]:
+        contents = (message["content"] for message in self.messages if message["role"] == self.role)
+        return [block for item in contents for block in ([text_block(item)] if isinstance(item, str) else item)]
+
+    @property
+    def system_messages(self) -> list[dict[str, Any]]:
+        return [message for message in self.messages if message["role"] == "system"]
+
+    def digest(self) -> bytes:
+        try:
+            spelled = hashlib.sha256(msgspec.json.encode(self.messages)).digest()
+        except UnicodeEncodeError:
+            self.messages = map_strings(self.messages, clean)
+            return self.digest()
+        if (found := _digests.get(spelled)) is None:
+            if len(_digests) >= _MOST_REMEMBERED:
+                _digests.clear()
+            if self.role == "assistant":
+                found = bytes.fromhex(reply_hashes(self.blocks)[0])
+            else:
+                found = bytes.fromhex(_hash([list(map(_essence, self.blocks)), self.system_messages]))
+            _digests[spelled] = found
+        return found
+
+
+def read_turns(messages: list[dict[str, Any]]) -> list[Turn]:
+    """The API joins neighbours of one role. A system message belongs to the user turn before it."""
+    turns: list[Turn] = []
+    for message in messages:
+        role = "user" if message["role"] == "system" and turns and turns[-1].role == "user" else message["role"]
+        if role not in ("user", "assistant"):
+            raise Unsupported
+        if not turns or turns[-1].role != role:
+            turns.append(Turn(role))
+        turns[-1].messages.append(message)
+    return turns
+
+
+def prefix_hashes(root: str, turns: list[Turn]) -> list[str]:
+    running, hashes = hashlib.sha256(root.encode()), []
+    for turn in turns:
+        running.update(turn.digest())
+        hashes.append(running.hexdigest()[:32] if turn.role == "user" else "")
+    return hashes
+
+
+def reply_hashes(blocks: list[Block]) -> tuple[str, str]:
+    """With its thinking, and without."""
+    text = "".join("".join(block["text"].split()) for block in blocks if block["type"] == "text")
+    calls = [[block.get(name) for name in ("id", "name", "input")] for block in blocks if block["type"] == "tool_use"]
+    thinking = [block.get("signature") or block.get("data") for block in blocks if block["type"] in THINKING_TYPES]
+    # What a server tool returned is spelled in too many ways to compare, but its call's id is unique to the reply.
+    rest = [
+        [block["type"], block.get("id") or block.get("tool_use_id") or _essence(block)]
+        for block in blocks
+        if block["type"] not in ("text", "tool_use", *THINKING_TYPES)
+    ]
+    return _hash([text, calls, rest, thinking]), _hash([text, calls, rest])
+
+
+def _essence(block: Block) -> Block:
+    kept = {name: value for name, value in block.items() if name != "cache_control" and value not in (None, False)}
+    if block["type"] == "tool_result" and (content := kept.get("content")) is not None:
+        kept["content"] = list(map(_essence, [text_block(content)] if isinstance(content, str) else content))
+    return kept
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(msgspec.json.encode(map_strings(value, clean), order="sorted")).hexdigest()[:32]
+
+
+def check_pairs(turns: list[Turn]) -> None:
+    """Each call has one result in the turn after it. The API explains any other history better than we could."""
+    waiting: list[str] | None = None  # unknown before the first reply in this slice
+    for turn in turns:
+        blocks = turn.blocks
+        if turn.role == "assistant":
+            waiting = [block["id"] for block in blocks if block["type"] == "tool_use"]
+            continue
+        results = [block for block in blocks if block["type"] == "tool_result"]
+        if any(result.get("status") for result in results):  # async tools answer a call more than once
+            raise Unsupported
+        if waiting is not None and sorted(waiting) != sorted(result["tool_use_id"] for result in results):
+            raise Unsupported
