@@ -114,12 +114,25 @@ def test_denial_and_expiry_run_nothing(shop, sim, how):
     assert "It was not run" in shop.resume(session) and not shop.paid
 
 
-@pytest.mark.parametrize(("amount", "paid"), [(550, [("A", 550)]), ("lots", []), (-5, []), (5000, [])])
+@pytest.mark.parametrize(("amount", "paid"), [(550, [("A", 550)]), (5000, [])])
 def test_edited_arguments_pass_the_gates_again(shop, amount, paid):
     agent = shop.agent(limit=[LIMIT, lw.Limit("amount", per_call=1000, over="deny")])
     shop.ask(session := agent.session(), 600)
     agent.inbox.approve(session.pending[0].id, by="ann", arguments={"amount": amount})
     assert "arguments changed" in shop.resume(session) and shop.paid == paid
+
+
+@pytest.mark.parametrize("amount", ["lots", -5])
+def test_an_invalid_edit_is_held_again_with_the_reason(shop, amount):
+    agent = shop.agent(limit=LIMIT)
+    shop.ask(session := agent.session(), 600)
+    agent.inbox.approve(session.pending[0].id, by="ann", arguments={"amount": amount})
+    assert "awaiting approval" in shop.resume(session) and not shop.paid
+    [item] = session.pending
+    assert str(amount) in item.reason and "was refused" in item.reason and item.arguments["amount"] == 600
+    agent.inbox.approve(item.id, by="ann", arguments={"amount": 550})
+    shop.resume(session)
+    assert shop.paid == [("A", 550)]
 
 
 def in_cents(order: str, amount: float, cents: bool = True):

@@ -374,3 +374,30 @@ lw.Agent("claude-sonnet-5-6", client=client, escalation=escalation).session("cas
 def test_bad_settings_are_refused(make):
     with pytest.raises(lw.ConfigError):
         make()
+
+
+def test_a_halt_during_a_handoff_reaches_the_person_and_stops_approved_calls(sim):
+    paid = []
+    pay = lw.tool(lambda: paid.append(1), name="pay", irreversible=True)
+    session = make_agent(sim, tools=[pay]).session()
+    sim.add(call("pay"), "Held.", "Paid.")
+    [held] = session.send("Pay").pending
+    session.escalate("A complaint.")
+    session.escalate("Fraud check", form="halt")
+    session.approve(held.id)
+    assert session.resume().status == "handed_off" and not paid
+    [item] = session.pending
+    assert item.handoff.form == "halt" and "A complaint." in item.reason and "Fraud check" in item.reason
+    session.hand_back(item.id)
+    assert (session.resume().text, paid) == ("Paid.", [1])
+
+
+def test_the_packet_lists_an_amount_once_and_knows_an_id_by_its_shape(sim):
+    refund = lw.tool(lambda charge, amount: {"receipt_id": "R-1", "amount": float(amount)}, name="refund")
+    session = make_agent(sim, tools=[refund]).session()
+    sim.add(*(call("refund", charge=f"ch_263e14ac_{n}", amount="12.50") for n in (1, 2)), "Done.")
+    session.send("Refund both")
+    session.escalate("Look")
+    packet = session.pending[0].handoff
+    assert {"charge=ch_263e14ac_1", "charge=ch_263e14ac_2"} <= set(packet.identifiers)
+    assert [amount.value for amount in packet.amounts] == ["12.50", "12.50"]

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
+import msgspec
+
 from longwatch.actions.record import Recorder
 from longwatch.context.facts import value_of
 from longwatch.context.state import OpenCall
@@ -18,7 +20,7 @@ from longwatch.errors import StoreError
 from longwatch.journal import events as ev
 from longwatch.journal import ledger
 from longwatch.journal.ledger import EXACT, Effect, digest
-from longwatch.text import to_json
+from longwatch.text import shorten, to_json
 from longwatch.tools import gates
 from longwatch.tools.errors import ToolError, as_tool_error
 from longwatch.tools.gates import Ask, Charge, Standing, Verdict
@@ -37,6 +39,7 @@ class Admitted:
     arguments: Arguments  # validated
     info: Call
     jobs: list[Job] = field(default_factory=list)  # one for each attempt in this run
+    recovered: bool = False  # an earlier run recorded its intent
     inherited_running: bool = False  # an attempt of a cancelled run had not ended when this run began
 
 
@@ -62,12 +65,13 @@ def admit(record: Recorder, call: OpenCall, tool: Tool, deps: Any) -> Flow[Admit
     """None means that the call has been answered without running."""
     seen = record.log.state.oversight
     changed = bool(call.approval and call.approval.fingerprint != tool.fingerprint)
+    edited = bool(call.approval and call.approval.arguments != call.arguments)
     if call.approval and call.approval.customer not in (None, seen.customer):
         _refuse(record, call, tool, gates.other_customer(), [])
         return None
     try:
         admitted = prepare(record, call, tool, deps)
-        field = record.box.customer_field(seen.customer)
+        field = record.box.customer_field(seen)
         verdict = gates.permission(tool, call.arguments, seen, call.actor, field, bool(call.approval))
         asks, charges = ({}, []) if verdict else (yield from _consult(record, admitted))
     except _Denied as denial:
@@ -78,8 +82,13 @@ def admit(record: Recorder, call: OpenCall, tool: Tool, deps: Any) -> Flow[Admit
         error = as_tool_error(raised)
         if changed:
             hold_again(record, call, f"{tool.name} has changed, and no longer takes these arguments. {error}")
+        elif edited:
+            _reject_edit(record, call, str(error))
         else:
             record.fail(call, error.category, str(error), error.retryable)
+        return None
+    if verdict and edited and verdict.category == "validation":
+        _reject_edit(record, call, verdict.reason)
         return None
     if verdict:
         _refuse(record, call, tool, verdict, charges)
@@ -167,20 +176,24 @@ def _reserve(
     standing = Standing(arguments, earlier)
     standing.running = patient and any(e.state == "started" and ledger.is_running(log.store, e) for e in earlier)
     pending = log.state.oversight.pending.values()
-    standing.unsettled = log.state.settled.get(match, 0) > call.seq or any(item.match == match for item in pending)
+    in_inbox = any(item.match == match for item in pending)
+    # Of a repeatable tool in someone else's loop, the ledger keeps only the results that their caller never got.
+    standing.unsettled = call.outside or in_inbox or log.state.settled.get(match, 0) > call.seq
     if not call.approval:
         if any(_is_same(call, other.name, other.arguments) for other in log.state.deferred):
             return gates.denied("approval", "This same call has just been approved; its result follows.", "business")
-        if waiting := _awaiting(record, call):  # if it ran now, the approval would run it a second time
+        if waiting := awaiting(record, call):  # if it ran now, the approval would run it a second time
             asks = asks | {"approval": waiting.reason}
     amounts = {charge.bucket: charge.amount for charge in charges if charge.bucket}
     standing.totals_after = {b: EXACT.add(ledger.total(log.store, b), amount) for b, amount in amounts.items()}
-    if verdict := gates.judge(tool, keyed, standing, charges, asks, _waived(call, charges)):
+    verdict = gates.judge(tool, keyed, standing, charges, asks, _waived(call, charges))
+    if not verdict or (verdict.kind == "repeat" and call.outside and not (keyed or in_inbox)):
+        for effect in earlier:
+            if effect.state == "done":  # unkeyed and heard of, so it must not pass for the result of a new action
+                ledger.forget(log.store, match, effect.id)
+    if verdict:
         return verdict
 
-    for effect in earlier:
-        if effect.state == "done":  # unkeyed and heard of, so it must not pass for the result of this new action
-            ledger.forget(log.store, match, effect.id)
     effect_id = admitted.info.key
     # A repeat of a doubtful attempt goes out under that attempt's key, so that the backend can tell.
     doubtful = next((effect.call_key for effect in earlier if effect.state != "done"), None)
@@ -206,7 +219,7 @@ def _is_same(call: OpenCall, tool: str | None, arguments: Any) -> bool:
     return tool == call.name and canonical(arguments) == canonical(call.arguments)
 
 
-def _awaiting(record: Recorder, call: OpenCall) -> ev.Item | None:
+def awaiting(record: Recorder, call: OpenCall) -> ev.Item | None:
     items = record.log.state.oversight.pending.values()
     return next((i for i in items if i.kind == "approval" and _is_same(call, i.tool, i.arguments)), None)
 
@@ -232,19 +245,25 @@ def _say_held(record: Recorder, call: OpenCall, item: ev.Item) -> None:
     record.finish(call, ev.ToolFinished(call.id, call.name, to_json(said)))
 
 
-def hold_again(record: Recorder, call: OpenCall, reason: str) -> None:
-    """A deploy has made an approved call impossible. A new item keeps both a rollback and an edit open."""
+def _reject_edit(record: Recorder, call: OpenCall, problem: str) -> None:
+    assert call.approval
+    reason = f"The approver's edit to {shorten(record.safe(to_json(call.arguments)), 300)} was refused. {problem}"
+    hold_again(record, msgspec.structs.replace(call, arguments=call.approval.arguments), reason, "invalid_edit")
+
+
+def hold_again(record: Recorder, call: OpenCall, reason: str, gate: str = "tool_changed") -> None:
+    """An approved call cannot run as it is. A new item keeps both a rollback and an edit open."""
     old = call.approval
     assert old and old.deadline
     deadline = record.log.clock.now() + old.deadline - old.created_at
     kept = {"amounts": old.amounts, "gates": old.gates, "fingerprint": old.fingerprint}
     item = record.open_item(call, "approval", f"{reason} It was held because: {old.reason}", deadline=deadline, **kept)
-    record.log.add(ev.Gated(call.id, call.name, "held", ["tool_changed"], item.reason))
+    record.log.add(ev.Gated(call.id, call.name, "held", [gate], item.reason))
     _say_held(record, call, item)
 
 
 def _hold(record: Recorder, call: OpenCall, tool: Tool, verdict: Verdict, charges: list[Charge]) -> ev.Item:
-    if item := _awaiting(record, call):
+    if item := awaiting(record, call):
         return item  # asking twice must not make it possible to approve twice
     measured: list[tuple[Limit, Decimal]] = [(charge.limit, charge.amount) for charge in charges]
     return record.open_item(

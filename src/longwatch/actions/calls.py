@@ -123,6 +123,7 @@ class Calls:
         except Exception:  # a deploy has removed the tool or changed its arguments
             conclude.unknown(self.record, call, str(conclude.STOPPED))
             return None
+        admitted.recovered = True
         if admitted.tool.read_only or (yield from conclude.doubt(self.record, admitted, conclude.STOPPED)):
             return admitted
         return None

@@ -102,7 +102,8 @@ def _done(record: Recorder, admitted: Admitted, result: Any, seconds: float) -> 
             whole = record.succeed(call, tool, result, seconds)
         else:
             record.withhold(call, tool, problem, "permission")
-        if call.effect and call.keyed:
+        # Someone else's loop has yet to get a recovered result, and will ask for it by making the call again.
+        if call.effect and (call.keyed or (call.outside and admitted.recovered)):
             ledger.done(log.store, *call.effect, whole and readable(whole, log.state.seq))
         elif call.effect:
             ledger.forget(log.store, *call.effect)

@@ -3,6 +3,8 @@
 import contextlib
 from typing import Any
 
+import msgspec
+
 from longwatch.actions.admit import call_user, prepare
 from longwatch.actions.conclude import happened
 from longwatch.actions.record import Recorder
@@ -15,7 +17,7 @@ from longwatch.journal import events as ev
 from longwatch.journal import ledger
 from longwatch.journal.inbox import Inbox
 from longwatch.journal.store import Mail
-from longwatch.text import inert, shorten, tagged, to_json
+from longwatch.text import inert, mask_personal, shorten, tagged, to_json
 from longwatch.tools.results import as_content, read_result
 
 _NEWS = {
@@ -37,6 +39,8 @@ def take(record: Recorder, mail: Mail) -> None:
     seq = log.state.seq
     if isinstance(event, ev.PersonSaid):
         record.tell("person", f"{event.by}, of our staff, wrote to the customer: {event.text}")
+    elif isinstance(event, ev.EscalationAsked) and (holder := log.state.oversight.holder):
+        _add_to_handoff(record, holder, event)
     elif isinstance(event, ev.Decided) and item and event.verdict != "approved":
         call = f"{item.tool} call {shorten(to_json(item.arguments), 300)}"
         text = _NEWS[event.verdict].format(call=call, by=event.by)
@@ -52,6 +56,15 @@ def take(record: Recorder, mail: Mail) -> None:
         log.add(ev.Told(event.verdict, tagged("note", text)))
         if facts:
             log.add(ev.Pinned(facts))
+
+
+def _add_to_handoff(record: Recorder, item: ev.Item, asked: ev.EscalationAsked) -> None:
+    """A person already has the conversation, so they get the new reason, and a halt stops approved calls too."""
+    assert item.handoff
+    cause = f"{item.handoff.root_cause} Then, from code: {mask_personal(record.safe(asked.reason))}"
+    form = "halt" if asked.form == "halt" else item.handoff.form
+    handoff = msgspec.structs.replace(item.handoff, form=form, root_cause=cause)
+    record.log.add(ev.Opened(msgspec.structs.replace(item, reason=cause, handoff=handoff)))
 
 
 def catch_up(record: Recorder, deps: Any) -> Flow[None]:

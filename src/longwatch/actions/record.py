@@ -82,7 +82,7 @@ class Recorder:
     def is_foreign(self, whole: str | list[Block]) -> bool:
         """Whether a result holds someone else's record, reached through an order id, say."""
         customer = self.log.state.oversight.customer
-        if not (field := self.box.customer_field(customer)):
+        if not (field := self.box.customer_field(self.log.state.oversight)):
             return False
         return any(field in text and customers_in(as_data(text), field) - {customer} for text in leaves(whole))
 
@@ -96,11 +96,11 @@ class Recorder:
         if known is not None and known not in records:
             raise PermissionError
         if known is None and len(records) > 1:
-            self.log.add(ev.Identified(None, tool.name))
+            self.log.add(ev.Identified(None, tool.name, tool.identity.field))
             return inert(to_json(tool.identity.several(list(records.values())))), None, False
         customer = known if known is not None else next(iter(records))
         given = ", ".join(name for name, value in call.arguments.items() if value not in (None, ""))
-        self.log.add(ev.Identified(customer, f"{tool.name} by {given or 'no argument'}"))
+        self.log.add(ev.Identified(customer, f"{tool.name} by {given or 'no argument'}", tool.identity.field))
         return inert(to_json(records[customer])), records[customer], True
 
     def withhold(self, call: OpenCall, tool: Tool, problem: str, category: str) -> None:

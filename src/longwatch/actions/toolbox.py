@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from longwatch.context.oversight import Oversight
 from longwatch.context.settings import Context
 from longwatch.engine.log import Log
 from longwatch.errors import ConfigError
@@ -30,14 +31,15 @@ class Toolbox:
     def identity_field(self) -> str | None:
         return next((tool.identity.field for tool in self.tools.values() if tool.identity), None)
 
-    def customer_field(self, customer: str | None) -> str | None:
-        return self.identity_field or (None if customer is None else "customer_id")
+    def customer_field(self, seen: Oversight) -> str | None:
+        return self.identity_field or seen.identity_field or (None if seen.customer is None else "customer_id")
 
-    def check(self) -> None:
+    def check(self, complete: bool = True) -> None:
         """Refuse a set of tools whose gates could not mean what their author intends."""
         owners: dict[int, str] = {}
         for tool in self.tools.values():
-            if missing := [name for name in tool.requires if name != "identity" and name not in self.tools]:
+            missing = [name for name in tool.requires if name != "identity" and name not in self.tools]
+            if missing and complete:
                 raise ConfigError(f"{tool.name} requires {missing[0]!r}, which is neither a tool nor 'identity'.")
             if tool.identity and tool.identity.field != self.identity_field:
                 raise ConfigError("All look-up tools of an agent must use the same Identity field.")

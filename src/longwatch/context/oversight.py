@@ -21,6 +21,7 @@ class Oversight(Struct):
     actor: Actor | None = None  # who sent the current input
     customer: str | None = None
     verified_by: str | None = None
+    identity_field: str | None = None  # of the last look-up, whose tool another process may never have seen
     ambiguous_lookups: int = 0  # in a row
     succeeded: list[str] = []  # tools, for prerequisites
     clauses: dict[str, Clause] = {}
@@ -61,6 +62,7 @@ class Oversight(Struct):
             self.succeeded.append(event.name)
 
     def identified(self, event: ev.Identified) -> None:
+        self.identity_field = event.field
         self.ambiguous_lookups = 0 if event.customer is not None else self.ambiguous_lookups + 1
         if event.customer is not None and self.customer is None:
             self.customer, self.verified_by = event.customer, event.how

@@ -32,6 +32,7 @@ _PERSONAL_FIELD = re.compile(
 )
 _OUR_WRAPPING = re.compile(r"<longwatch:approved>\n.*\n|\n</longwatch:approved>|<longwatch:note>.*</longwatch:note>\n")
 _QUOTED_ID = re.compile(r"(?<![\w@])(?:#\w*\d\w*|[A-Z]{1,5}-?\d{2,}[\w-]*)")
+_ID_VALUE = re.compile(rf"{_QUOTED_ID.pattern}|[A-Za-z]{{1,10}}_(?=\w*\d)\w{{4,}}")
 
 _ADVICE = {
     "explicit_request": "Take over the conversation, and begin from the customer's last message.",
@@ -108,6 +109,8 @@ def gather(newest_first: Iterable[Record], box: Toolbox) -> Evidence:
                 arguments |= {block["id"]: block["input"] for block in event.content if block["type"] == "tool_use"}
                 if text := text_of(event.content):
                     found.transcript.append(f"agent: {found.brief(text, 600)}")
+            case ev.Called():
+                arguments.setdefault(event.call_id, event.arguments)  # an approved call runs as it was edited
             case ev.PersonSaid():
                 found.shown.append(event.text)
                 found.transcript.append(f"staff: {found.brief(event.text, 600)}")
@@ -160,11 +163,18 @@ def _action(
         found.errors.append(f"{event.name}: {brief}")
     found.transcript.append(f"result of {event.name}: {found.brief(text, 600)}")
     if event.effect or (gated and gated.verdict != "denied"):
+        if isinstance(asked, dict) and isinstance(data, dict):  # a receipt repeats the amount that was asked for
+            currency = data.get("currency") or currency
+            data = {name: value for name, value in data.items() if not _same_amount(name, value, asked.get(name))}
         found.records.append((f"asked of {event.name}", asked, currency))
         found.shown.append(to_json(arguments))
     if not event.error:
         found.records.append((f"result of {event.name}", data, currency))
     return Action(event.name, found.brief(to_json(asked), 400), outcome)
+
+
+def _same_amount(name: str, one: Any, other: Any) -> bool:
+    return bool(is_amount(name)) and one is not None and (exact(one) or one) == (exact(other) or other)
 
 
 def build(state: State, found: Evidence, grounds: Grounds, form: Form, currency: str | None) -> Handoff:
@@ -203,11 +213,12 @@ def _recorded_values(state: State, found: Evidence, currency: str | None) -> tup
     # Pinned facts first and then the newest, since the lists are capped.
     for source, data, own_currency in [*reversed(pinned), *reversed(found.records)]:
         for name, value, record in _fields(data):
-            if _is_id(name):
+            if _is_id(name) or _looks_like_id(value):
                 identifiers[found.brief(f"{name}={value}", 200)] = None
             elif is_amount(name):
                 # The record's id says which order a total belongs to, and keeps two equal charges apart.
-                owner = next((found.brief(str(v), 80) for k, v in record.items() if _is_id(k)), None)
+                ids = [*(v for k, v in record.items() if _is_id(k)), *filter(_looks_like_id, record.values())]
+                owner = found.brief(str(ids[0]), 80) if ids else None
                 where = f"{source} for {owner}" if owner and owner not in source else source
                 if amount := _amount(name, value, record, where, own_currency or currency):
                     amounts.setdefault((name, exact(amount.value) or amount.value, owner or source), amount)
@@ -216,6 +227,11 @@ def _recorded_values(state: State, found: Evidence, currency: str | None) -> tup
 
 def _is_id(name: str) -> bool:
     return bool(is_id(name.rpartition(".")[2]))
+
+
+def _looks_like_id(value: Any) -> bool:
+    """Such as ch_3f9a or A-17, under a name like `charge` that does not say so."""
+    return isinstance(value, str) and len(value) <= 80 and bool(_ID_VALUE.fullmatch(value))
 
 
 def _summary(found: Evidence) -> str:

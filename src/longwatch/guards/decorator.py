@@ -1,14 +1,15 @@
 """`@lw.tool`: a function that any framework can describe and call, and that keeps its gates wherever it is called."""
 
+import contextlib
 import functools
 import inspect
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast, overload
 
-import msgspec
+from pydantic.fields import FieldInfo
 
 from longwatch.engine.drivers import adrive, drive
 from longwatch.engine.effects import Flow
@@ -16,8 +17,8 @@ from longwatch.errors import ConfigError
 from longwatch.guards.call import guarded_call
 from longwatch.guards.errors import NoSession
 from longwatch.guards.session import OpenSession, current_session
-from longwatch.tools.results import plain
-from longwatch.tools.tool import ADMITTED, DECLARED, Call, Declaration, Tool, from_function
+from longwatch.tools.schema import name_of, source_of
+from longwatch.tools.tool import ADMITTED, DECLARED, Call, Declaration, Tool, declared_options, from_function
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -39,16 +40,14 @@ def tool(function: Any = None, /, **options: Any) -> Any:
 
 class _Guard:
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        self.function, self.options = function, options
+        self.function, self.options = function, _with_earlier_options(function, options)
         self.whole = inspect.signature(function)
         # A method has no schema until it is bound.
         self.is_method = next(iter(self.whole.parameters), None) in ("self", "cls")
-        self.tool = None if self.is_method else from_function(function, **options)
-        self.hidden = [name for name, parameter in self.whole.parameters.items() if _is_call(parameter.annotation)]
-        hints = dict(getattr(function, "__annotations__", {}))
-        if self.tool:
-            hints = typing.get_type_hints(function, include_extras=True) if inspect.isroutine(function) else hints
-            self.hidden = [name for name in self.whole.parameters if name in self.hidden or _is_call(hints.get(name))]
+        self.tool = None if self.is_method else from_function(function, **self.options)
+        hints = _hints(function, self.whole)
+        self.hidden = [name for name in self.whole.parameters if _is_call(hints.get(name))]
+        self.returns_text = hints.get("return") is str
         shown = [
             p.replace(annotation=hints.get(p.name, p.annotation))
             for p in self.whole.parameters.values()
@@ -58,7 +57,8 @@ class _Guard:
 
         def calling(*args: Any, **kwargs: Any) -> Any:
             if not isinstance(plan := self._plan(args, kwargs), tuple):
-                return plan()
+                with _unadmitted():
+                    return plan()
             session, name, flow = plan
             token = _inside.set((session, name))
             try:
@@ -69,7 +69,8 @@ class _Guard:
 
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
             if not isinstance(plan := self._plan(args, kwargs), tuple):
-                return await plan()
+                with _unadmitted():
+                    return await plan()
             session, name, flow = plan
             token = _inside.set((session, name))
             try:
@@ -81,9 +82,13 @@ class _Guard:
         self.wrapper = functools.wraps(function)(awaiting if inspect.iscoroutinefunction(function) else calling)
         # Frameworks build their schemas from these, and the model must never be offered `lw.Call`.
         self.wrapper.__annotations__ = {name: hint for name, hint in hints.items() if name not in self.hidden}
-        vars(self.wrapper).update(
-            {"__signature__": self.shown, DECLARED: Declaration(self.wrapper, options, self.tool)}
-        )
+        vars(self.wrapper)[DECLARED] = Declaration(self.wrapper, self.options, self.tool)
+        described = vars(self.wrapper)
+        if self.is_method:  # one level down, or `functools.wraps` on the bound method would copy `self` along
+            described.pop("__signature__", None)
+            described["__wrapped__"] = functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+            described = vars(described["__wrapped__"])
+        described["__signature__"] = self.shown
 
     def _plan(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -91,7 +96,8 @@ class _Guard:
         """Either the bare call, or the flow that takes it through the gates."""
         bound = self.shown.bind(*args, **{name: value for name, value in kwargs.items() if name not in self.hidden})
         bound.apply_defaults()
-        given = dict(bound.arguments)
+        # A `Field(...)` in a default's place is no value, and validation fills in the one that it names.
+        given = {name: value for name, value in bound.arguments.items() if not isinstance(value, FieldInfo)}
         for parameter in self.shown.parameters.values():
             if parameter.kind is parameter.VAR_KEYWORD:
                 given |= given.pop(parameter.name)
@@ -107,11 +113,7 @@ class _Guard:
         )
         session, inside = current_session(), _inside.get()
         if session and not (inside and inside[0].id == session.id):
-            return (
-                session,
-                made.name,
-                guarded_call(session, made, msgspec.json.decode(msgspec.json.encode(plain(arguments)))),
-            )
+            return session, made.name, guarded_call(session, made, arguments, self.returns_text)
         if _is_free(made):
             return bare(Call("", "", session.id if session else "", session.deps if session else None, made.name))
         if inside and session:
@@ -124,9 +126,40 @@ class _Guard:
         )
 
 
+@contextlib.contextmanager
+def _unadmitted() -> Iterator[None]:
+    """An agent admitted one call, and not those that the tool's body makes to itself."""
+    token = ADMITTED.set(None)
+    try:
+        yield
+    finally:
+        ADMITTED.reset(token)
+
+
+def _with_earlier_options(function: Callable[..., Any], options: dict[str, Any]) -> dict[str, Any]:
+    """Decorating a tool again must not drop its gates."""
+    earlier = declared_options(function)
+    for name in sorted(options.keys() & earlier.keys() - {"name", "description"}):
+        if options[name] != earlier[name]:
+            raise ConfigError(f"{name_of(function)} is already a tool with another {name}. Declare it in one place.")
+    return earlier | options
+
+
+def _hints(function: Callable[..., Any], signature: inspect.Signature) -> dict[str, Any]:
+    """One at a time, since a hint may name a class that does not exist yet, or only for type checkers."""
+    written = {name: parameter.annotation for name, parameter in signature.parameters.items()}
+    written["return"] = signature.return_annotation
+    hints = {name: hint for name, hint in written.items() if hint is not signature.empty}
+    names = getattr(source_of(function), "__globals__", {})
+    for name, hint in list(hints.items()):
+        with contextlib.suppress(NameError):
+            one = types.SimpleNamespace(__annotations__={name: hint})
+            hints |= typing.get_type_hints(one, names, include_extras=True)
+    return hints
+
+
 def _is_call(hint: Any) -> bool:
-    """A method's hints may name its own class, which does not exist yet, so text is read as text."""
-    return Call in (hint, *typing.get_args(hint)) or (isinstance(hint, str) and hint.rpartition(".")[2] == "Call")
+    return Call in (hint, *typing.get_args(hint))
 
 
 def _is_free(made: Tool) -> bool:

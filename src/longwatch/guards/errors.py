@@ -20,6 +20,10 @@ class NeedsPerson(LongwatchError):
     def __str__(self) -> str:
         return self.template.format(tool=self.item.tool, reason=self.item.reason, id=self.item.id)
 
+    def __repr__(self) -> str:
+        """Some frameworks show this to the model, which must not get the whole item."""
+        return f"{type(self).__name__}({str(self)!r})"
+
 
 class ApprovalNeeded(NeedsPerson):
     template = "{tool} was not run: it awaits approval (inbox item {id}). {reason} Once approved, call it again."

@@ -16,7 +16,7 @@ from longwatch.journal.events import Actor
 from longwatch.journal.store import Store, check_session_id, resolve_location
 from longwatch.tools.identity import checked_actor
 from longwatch.tools.secrets import Secrets
-from longwatch.tools.tool import Hook, hooks
+from longwatch.tools.tool import Hook, as_tool, hooks
 
 _current: ContextVar["OpenSession | None"] = ContextVar("longwatch_session", default=None)
 
@@ -60,6 +60,7 @@ def open_session(
     session_id: str,
     store: str | os.PathLike[str] | Store | None = None,
     *,
+    tools: Iterable[object] = (),
     deps: Any = None,
     actor: Actor | None = None,
     before: Hook | Sequence[Hook] = (),
@@ -72,8 +73,13 @@ def open_session(
     """Works in async code too. The session follows tasks, and threads that copy their context."""
     opened, clock = store if isinstance(store, Store) else _store_at(store), clock or SystemClock()
     box = Toolbox(
-        {}, secrets=Secrets(secrets), before=hooks(before), after=hooks(after), channel=name if notify else None
+        {tool.name: tool for tool in map(as_tool, tools)},
+        secrets=Secrets(secrets),
+        before=hooks(before),
+        after=hooks(after),
+        channel=name if notify else None,
     )
+    box.check(complete=False)
     notices = Notices(opened, clock, name, notify, None)
     session = OpenSession(check_session_id(session_id), opened, clock, box, notices, deps, checked_actor(actor))
     token = _current.set(session)

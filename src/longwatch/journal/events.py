@@ -288,6 +288,7 @@ class ToolRetried(Event, tag="tool_retried"):
 class Identified(Event, tag="identified"):
     customer: str | None  # None: several matched
     how: str
+    field: str | None = None  # under which tools name a customer
 
 
 class ClausesFound(Event, tag="clauses_found"):

@@ -39,8 +39,11 @@ class Identity:
         values = {name: [str(found) for r in records if (found := _at(r, name)) is not None] for name in self.hints}
         if telling := [name for name, found in values.items() if len(set(found)) > 1]:
             answer["ask_for"] = telling
-            if len(records) <= _MOST_HINTS:  # each field sorted alone, so that the hints do not add up to records
-                answer["hints"] = {name: sorted(map(mask, values[name])) for name in telling}
+            # Each field is sorted alone, so that the hints do not add up to records.
+            masked = {name: sorted(map(mask, values[name])) for name in telling}
+            hints = {name: shown for name, shown in masked.items() if len(set(shown)) > 1}
+            if hints and len(records) <= _MOST_HINTS:
+                answer["hints"] = hints
         return answer
 
 

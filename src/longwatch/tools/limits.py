@@ -96,15 +96,15 @@ class Limit:
     def breaches(self, amount: Decimal, total_after: Decimal) -> dict[str, str]:
         """By gate. Each bound is a gate of its own, so that approving one large call does not waive the total."""
         found = {}
+        subject = f"The {self.label} ({amount})" if self.counts else f"The {self.label} {amount}"
         if self.per_call is not None and amount > Decimal(str(self.per_call)):
             bound = f"{self.per_call} for one call"
-            found[f"limit on {self.label} of {bound}"] = f"The {self.label} {amount} is over the limit of {bound}."
+            found[f"limit on {self.label} of {bound}"] = f"{subject} is over the limit of {bound}."
         if self.total is not None and total_after > Decimal(str(self.total)):
             whose = "in all" if self.per == "all" else f"for this {self.per}"
             bound = f"{self.total} {whose}{f' in a {self.period}' if self.period else ''}"
-            found[f"limit on {self.label} of {bound}"] = (
-                f"The {self.label} {amount} would bring the total to {total_after}, over the limit of {bound}."
-            )
+            change = f"This call would bring the {self.label}" if self.counts else f"{subject} would bring the total"
+            found[f"limit on {self.label} of {bound}"] = f"{change} to {total_after}, over the limit of {bound}."
         return found
 
 

@@ -23,19 +23,19 @@ def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def _source(function: Any) -> Any:
+def source_of(function: Any) -> Any:
     """The function as it was written, under any decorators, partial or callable object."""
     function = inspect.unwrap(function)
     if isinstance(function, functools.partial):
-        return _source(function.func)
-    return function if inspect.isroutine(function) else _source(function.__call__)
+        return source_of(function.func)
+    return function if inspect.isroutine(function) else source_of(function.__call__)
 
 
 def from_function(function: Callable[..., Any], hidden: type) -> tuple[str, dict[str, Any], Validator, list[str]]:
     """Description, schema, validator, and the parameters of type `hidden`, which the model does not see."""
     from anthropic import beta_tool
 
-    name, source = name_of(function), _source(function)
+    name, source = name_of(function), source_of(function)
     bound = function.keywords if isinstance(function, functools.partial) else {}  # the model must not replace these
     parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
     # Only the parameters' hints: the return type may be one that is imported for type checkers alone.

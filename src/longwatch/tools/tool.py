@@ -117,6 +117,8 @@ class Tool:
             raise ConfigError(f"{self.name}: limit takes an lw.Limit or a list of them.")
         if self.read_only and (self.key or self.irreversible or self.reconcile):
             raise ConfigError(f"{self.name}: key, irreversible and reconcile are for tools with effects.")
+        if self.key and self.repeatable:
+            raise ConfigError(f"{self.name}: a tool with a key acts once for each key, so it cannot be repeatable.")
         if self.identity and not self.read_only:
             raise ConfigError(f"{self.name}: a look-up tool must be read_only.")
         if not (self.approval_seconds > 0 and 0 <= self.retries <= 10):
@@ -150,6 +152,10 @@ class Declaration(NamedTuple):
 
 def _declaration(item: object) -> Declaration | None:
     return getattr(item.func if isinstance(item, functools.partial) else item, DECLARED, None)
+
+
+def declared_options(item: object) -> dict[str, Any]:
+    return declared.options if (declared := _declaration(item)) else {}
 
 
 @contextlib.contextmanager
@@ -193,8 +199,7 @@ def as_tool(item: object) -> Tool:
     if isinstance(item, BetaFunctionTool | BetaAsyncFunctionTool):
         return from_function(
             item.func,
-            **(own.options if (own := _declaration(item.func)) else {})
-            | {"name": item.name, "description": item.description},
+            **declared_options(item.func) | {"name": item.name, "description": item.description},
         )
     if callable(item) and not isinstance(item, type):
         declared = _declaration(item)
@@ -203,5 +208,5 @@ def as_tool(item: object) -> Tool:
                 raise ConfigError(f"{schema.name_of(item)} is a method. Pass it from an instance.")
             return declared.tool
         # It has been bound or wrapped since it was declared, and what was put around it must run too.
-        return from_function(item, **(declared.options if declared else {}))
+        return from_function(item, **declared_options(item))
     raise ConfigError(f"A tool is a function, an lw.Tool or a server tool's definition, not {item!r:.80}.")
