@@ -3,8 +3,9 @@
     uv run python benchmarks/step_cost.py [--steps 10 500 5000] [--drivers plain send ...] [--json]
     uv run python benchmarks/step_cost.py --gates
 
-`plain` and `aplain` are the SDK's sync and async loops. `effects` is `send` with a tool that has effects and no gates,
-and `gated` adds a key, a limit with a total and an escalation. `--gates` compares those three at 500 steps.
+`plain` and `aplain` are the SDK's sync and async loops, and `middleware` and `amiddleware` are those loops through
+`lw.Middleware`. `effects` is `send` with a tool that has effects and no gates, and `gated` adds a key, a limit
+with a total and an escalation. `--gates` compares those three at 500 steps.
 
 Each run has a fresh process, and the simulator has another, so that its CPU and memory are not counted.
 """
@@ -35,8 +36,10 @@ import longwatch as lw
 from longwatch.testing import Reply, Simulator, call, say
 
 PLAIN = ("plain", "aplain")
-ASYNC = ("aplain", "asend", "astream")
-DRIVERS = (*PLAIN, "send", "asend", "stream", "astream")
+MIDDLEWARE = ("middleware", "amiddleware")
+LOOPS = (*PLAIN, *MIDDLEWARE)
+ASYNC = ("aplain", "amiddleware", "asend", "astream")
+DRIVERS = (*LOOPS, "send", "asend", "stream", "astream")
 GATE_DRIVERS = ("send", "effects", "gated")
 MODEL = "claude-sonnet-4-6"
 SYSTEM = "You audit orders for an online shop."
@@ -181,8 +184,9 @@ async def aplain_loop(client: anthropic.AsyncAnthropic, orders: Orders) -> str:
             return answer
 
 
-def make_client(driver: str, url: str) -> Any:
-    return (anthropic.AsyncAnthropic if driver in ASYNC else anthropic.Anthropic)(base_url=url, api_key="dummy")
+def make_client(driver: str, url: str, **options: Any) -> Any:
+    kind = anthropic.AsyncAnthropic if driver in ASYNC else anthropic.Anthropic
+    return kind(base_url=url, api_key="dummy", **options)
 
 
 def make_agent(driver: str, url: str, store: Path, orders: Orders, steps: int) -> lw.Agent:
@@ -223,8 +227,9 @@ def measure(driver: str, sessions: list[int], url: str) -> Run:
     orders, steps = Orders(), sessions[-1]
     with tempfile.TemporaryDirectory() as folder, asyncio.Runner() as runner:
         store = Path(folder) / "journal.db"
-        client = make_client(driver, url)
-        agent = None if driver in PLAIN else make_agent(driver, url, store, orders, steps)
+        middleware = lw.Middleware(store=store) if driver in MIDDLEWARE else None
+        client = make_client(driver, url, **({"middleware": [middleware]} if middleware else {}))
+        agent = None if driver in LOOPS else make_agent(driver, url, store, orders, steps)
         marks = []
         for index in range(len(sessions)):
             if agent:
@@ -238,10 +243,13 @@ def measure(driver: str, sessions: list[int], url: str) -> Run:
             raise RuntimeError(f"{driver} ran the tool {orders.calls} times, not {wanted}")
         cpu_ms = 1000 * (marks[-1] - marks[0]) / sum(sessions[1:])
         memory_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-        if agent is None:
+        owner = agent or (middleware.store if middleware else None)
+        if owner is None:
             return Run(driver, steps, cpu_ms, memory_mb)
-        agent.close()
+        owner.close()
         store_bytes = sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+        if agent is None:
+            return Run(driver, steps, cpu_ms, memory_mb, store_bytes / orders.content_bytes)
         with closing(make_agent(driver, url, store, orders, steps)) as reopened:
             start = time.perf_counter()
             found = reopened.session("s1").steps
@@ -320,7 +328,7 @@ def main() -> None:
         run(driver, steps)
         for steps in options.steps
         for driver in (GATE_DRIVERS if options.gates else options.drivers)
-        if driver not in PLAIN or steps <= PLAIN_MAX_STEPS
+        if driver not in LOOPS or steps <= PLAIN_MAX_STEPS
     ]
     if options.json:
         print(json.dumps([asdict(run) for run in runs], indent=2))

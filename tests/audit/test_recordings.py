@@ -71,12 +71,12 @@ def test_a_session_without_an_id_is_named_after_its_line(tmp_path):
         (LINE[:-9], "not JSON"),
         (b"[1]", '"messages" list'),
         (LINE.decode().encode("latin-1"), "not UTF-8"),
-        ([{"role": "tool", "content": "x"}], "role must be"),
+        ([{"role": "robot", "content": "x"}], "role must be"),
         ([assistant(text("Hello"))], "must open with a user message"),
         ([user({"type": "text"})], 'needs "text"'),
         ([user(text("Hi")), assistant(CALL), user(text("Well?")), assistant(text("No"))], "needs one result"),
         ([user(text("Hi")), assistant(CALL), user(RESULT), assistant(CALL)], "used twice"),
-        ([user(text("Hi")), {"role": "assistant", "content": None, "tool_calls": [{}]}], "OpenAI"),
+        ([user(text("Hi")), {"role": "assistant", "content": None, "tool_calls": [{}]}], "tool_calls"),
     ],
 )
 def test_a_bad_line_is_named(tmp_path, bad, cause):

@@ -162,3 +162,17 @@ def test_every_shared_recording_replays_without_a_rejected_request(shared_data, 
     assert [(session.id, session.error) for session in report.failures] == []
     assert report.total.rejected == 0
     assert report.total.steps == sum(session.recorded_steps for session in report.sessions) > 0
+
+
+def test_the_middleware_gives_the_agents_bill_and_view_on_bound_thinking():
+    exchanges = [({"path": f"src/file_{n // 2}.py"}, f"See src/file_{n + 1}.py. {FILLER * 150}") for n in range(40)]
+    options = {"model": "claude-sonnet-5-6", "thinking": True}
+    context = lw.Context(ceiling_tokens=20_000, keep_steps=2, keep_tokens=2000)
+    agent, middleware = (
+        replay_one(session(*exchanges), through=through, context=context, **options)
+        for through in ("agent", "middleware")
+    )
+    assert (middleware.steps, middleware.rejected, agent.rejected) == (41, 0, 0)
+    assert min(middleware.folds, agent.folds, middleware.needed) > 0
+    assert middleware.bill == pytest.approx(agent.bill, rel=0.03)
+    assert middleware.in_view == pytest.approx(agent.in_view, abs=0.01)

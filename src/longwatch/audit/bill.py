@@ -7,7 +7,7 @@ look-up is counted, since the plain loop needs neither.
 from collections.abc import Iterable
 from typing import Any
 
-from longwatch.audit.recordings import Block
+from longwatch.audit.messages import Block
 from longwatch.errors import ConfigError
 from longwatch.testing import Request, count_tokens
 from longwatch.testing.simulator.billing import price
@@ -59,7 +59,11 @@ class PlainLoop:
         self._tokens = sum(map(count_tokens, tools)) + (count_tokens({"type": "text", "text": system}) if system else 0)
 
     def step(self, prompt: Iterable[Block], reply_tokens: int) -> None:
-        self._tokens += sum(map(count_tokens, prompt))
+        self.send(self._tokens + sum(map(count_tokens, prompt)))
+        self._tokens += reply_tokens
+
+    def send(self, tokens: int) -> None:
+        self._tokens = tokens
         if self._tokens < self._tariff.model.cache_minimum:
             self.cost_usd += self._tariff.usd(input_tokens=self._tokens)
         else:
@@ -69,4 +73,3 @@ class PlainLoop:
             )
             self._cached_tokens = self._tokens
         self.peak_tokens = self._tokens
-        self._tokens += reply_tokens

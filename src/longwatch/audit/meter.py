@@ -63,6 +63,7 @@ class Meter:
         needed = self._needed[report.steps]
         missed = [value for value in needed if value not in request.text]
         report.steps += 1
+        report.windows.append(request.tokens)
         report.needed += len(needed)
         report.missed += len(missed)
         if missed:

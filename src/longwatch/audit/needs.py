@@ -6,7 +6,8 @@ This judges the runtime's identifier index, so it shares no pattern or code with
 import re
 from collections.abc import Iterator
 
-from longwatch.audit.recordings import Block, Recording
+from longwatch.audit.messages import Block
+from longwatch.audit.recordings import Recording
 
 _MIN_LENGTH = 6
 # Dots and hyphens count only inside a word, so that the full stop of a sentence is not part of the value before it.
@@ -24,13 +25,13 @@ def needed_values(recording: Recording) -> list[list[str]]:
     earlier = recording.system
     needed = []
     for step in recording.steps:
-        earlier += _text(step.prompt)
-        needed.append([value for value in identifiers(_text(step.calls)) if value in earlier])
-        earlier += _text(step.reply)
+        earlier += text_of(step.prompt)
+        needed.append([value for value in identifiers(text_of(step.calls)) if value in earlier])
+        earlier += text_of(step.reply)
     return needed
 
 
-def _text(blocks: list[Block]) -> str:
+def text_of(blocks: list[Block]) -> str:
     return "".join(f"\n{part}" for block in blocks for part in _parts(block))
 
 
@@ -39,7 +40,7 @@ def _parts(block: Block) -> Iterator[str]:
         case {"type": "text", "text": text} | {"type": "tool_result", "content": str(text)}:
             yield text
         case {"type": "tool_result", "content": blocks}:
-            yield _text(blocks)
+            yield text_of(blocks)
         case {"type": "tool_use", "input": arguments}:
             yield from _leaves(arguments)
 

@@ -1,23 +1,44 @@
-"""Plays the user's and the tools' parts of one recording, through a real agent, store and SDK client."""
+"""Plays the user's and the tools' parts of one recording, through a real agent or middleware, store and SDK."""
 
 import tempfile
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import anthropic
 
 import longwatch as lw
 from longwatch.audit.bill import Tariff
+from longwatch.audit.messages import Block, of_type
 from longwatch.audit.meter import Meter
-from longwatch.audit.recordings import Block, Recording, of_type
+from longwatch.audit.recordings import Recording
 from longwatch.audit.report import SessionReport
+from longwatch.journal.events import Folded
 from longwatch.testing import FakeClock, Simulator
+
+Through = Literal["agent", "middleware"]
 
 _SESSION = "replay"
 # The agent's own bound on a turn, which only a recording with a longer turn raises.
 _MAX_STEPS = 1000
+_TIMEOUT_SECONDS = 300
 
 
-def replay_session(recording: Recording, model: str, thinking: bool, context: lw.Context) -> SessionReport:
+@dataclass(frozen=True)
+class _Stage:
+    recording: Recording
+    meter: Meter
+    simulator: Simulator
+    store: lw.Store
+    clock: FakeClock
+    model: str
+    context: lw.Context
+
+
+def replay_session(
+    recording: Recording, model: str, thinking: bool, through: Through, context: lw.Context
+) -> SessionReport:
     meter, clock = Meter(recording, Tariff(model)), FakeClock()
     simulator = Simulator(
         meter.answer,
@@ -27,26 +48,16 @@ def replay_session(recording: Recording, model: str, thinking: bool, context: lw
         cache_expires=False,
         keep_requests=False,
     )
-    player = _Player(recording, meter)
-    folds = 0
-    with tempfile.TemporaryDirectory(prefix="longwatch-replay-") as folder, simulator, simulator.client() as client:
+    with (
+        tempfile.TemporaryDirectory(prefix="longwatch-replay-") as folder,
+        simulator,
+        closing(lw.Store(Path(folder) / "journal.db")) as store,
+    ):
         try:
-            agent = lw.Agent(
-                model=model,
-                system=recording.system,
-                tools=player.tools(),
-                client=client,
-                store=Path(folder) / "journal.db",
-                max_steps=max(_MAX_STEPS, len(recording.steps) + 1),
-                context=context,
-                clock=clock,
-            )
-            with closing(agent):
-                session = agent.session(_SESSION)
-                error = player.play(session)
-                folds = len(session.folds())
-        except lw.LongwatchError as refusal:
+            error = DRIVERS[through](_Stage(recording, meter, simulator, store, clock, model, context))
+        except (lw.LongwatchError, anthropic.APIError) as refusal:
             error = str(refusal)
+        folds = sum(isinstance(event, Folded) for row in store.sessions() for _, _, event in store.records(row.id))
     report = meter.read()
     report.folds, report.rejected = folds, len(simulator.rejected)
     if error:
@@ -54,6 +65,48 @@ def replay_session(recording: Recording, model: str, thinking: bool, context: lw
     elif simulator.rejected:
         report.error = f"a request was rejected: {simulator.rejected[0].error}"
     return report
+
+
+def _through_agent(stage: _Stage) -> str | None:
+    player = _Player(stage.recording, stage.meter)
+    with stage.simulator.client() as client:
+        agent = lw.Agent(
+            model=stage.model,
+            system=stage.recording.system,
+            tools=player.tools(),
+            client=client,
+            store=stage.store,
+            max_steps=max(_MAX_STEPS, len(stage.recording.steps) + 1),
+            context=stage.context,
+            clock=stage.clock,
+        )
+        with closing(agent):
+            return player.play(agent.session(_SESSION))
+
+
+def _through_middleware(stage: _Stage) -> str | None:
+    """The plain loop, unchanged but for the client's one option."""
+    recording = stage.recording
+    request: dict[str, Any] = {
+        "model": stage.model,
+        "max_tokens": stage.context.reserve_tokens,
+        "cache_control": {"type": "ephemeral"},
+        **{name: value for name, value in (("system", recording.system), ("tools", recording.tools)) if value},
+    }
+    middleware = lw.Middleware(store=stage.store, context=stage.context, clock=stage.clock)
+    messages: list[Any] = []
+    # Without a timeout of its own, the SDK refuses a large max_tokens unless it streams.
+    with stage.simulator.client(middleware=[middleware], timeout=_TIMEOUT_SECONDS) as client:
+        for number, step in enumerate(recording.steps, start=1):
+            messages.append({"role": "user", "content": step.prompt})
+            reply = client.messages.create(**request, messages=messages)
+            if stage.meter.read().steps != number:
+                return f"the reply ended as {reply.stop_reason}, and not as the recorded one did"
+            messages.append({"role": "assistant", "content": [block.to_dict() for block in reply.content]})
+    return None
+
+
+DRIVERS = {"agent": _through_agent, "middleware": _through_middleware}
 
 
 class _Player:

@@ -1,5 +1,6 @@
 """The figures of a replay: for each session, and added up."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any
@@ -55,9 +56,11 @@ class SessionReport(Figures):
     misses: list[Miss] = field(default_factory=list)
     # Why the replay does not count as sound: a rejected request, or a stop before the end.
     error: str | None = None
+    # The size of each step's request, for charts.
+    windows: list[int] = field(default_factory=list, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"id": self.id, **super().to_dict()}
+        return {"id": self.id, **{name: value for name, value in super().to_dict().items() if name != "windows"}}
 
 
 @dataclass(kw_only=True)
@@ -78,6 +81,7 @@ class Report:
     model: str
     thinking: bool
     sessions: list[SessionReport]
+    through: str = "agent"
 
     @property
     def total(self) -> Totals:
@@ -97,8 +101,14 @@ class Report:
             "simulated": True,
             "model": self.model,
             "thinking": self.thinking,
+            "through": self.through,
             "ok": not self.failures,
             "total": self.total.to_dict(),
             "long": {"min_steps": LONG_SESSION_STEPS, **self.long.to_dict()},
             "sessions": [session.to_dict() for session in self.sessions],
         }
+
+
+def percent(share: float | None) -> str:
+    # Rounded down, so that 100% means that nothing was missed.
+    return "-" if share is None else f"{math.floor(share * 10_000) / 100:.2f}%"

@@ -8,8 +8,9 @@ from typing import Any
 
 import longwatch as lw
 from longwatch.audit.bill import Tariff
-from longwatch.audit.player import replay_session
-from longwatch.audit.recordings import Recording, read_recordings
+from longwatch.audit.player import DRIVERS, Through, replay_session
+from longwatch.audit.reader import read_recordings
+from longwatch.audit.recordings import Recording
 from longwatch.audit.report import Report, SessionReport
 from longwatch.errors import ConfigError
 
@@ -24,31 +25,34 @@ def replay(
     *,
     model: str = "claude-sonnet-4-6",
     thinking: bool = False,
+    through: Through = "agent",
     context: lw.Context | None = None,
     min_steps: int = 0,
     jobs: int | None = None,
     on_session: Callable[[SessionReport], object] | None = None,
 ) -> Report:
-    """Replay a JSONL file, or any iterable of recordings, against the simulator.
+    """Replay a file, or any iterable of recordings, against the simulator.
 
     `jobs=1` stays in this process. `on_session` is called as each session ends; the report keeps the input's order.
     """
     tariff = Tariff(model)
     if thinking and not tariff.model.keeps_thinking:
         raise ConfigError(f"{model} drops its earlier thinking, so a replay with thinking cannot be priced on it.")
+    if through not in DRIVERS:
+        raise ConfigError(f"through must be one of {list(DRIVERS)}, not {through!r}.")
     if jobs is None:
         jobs = min(os.cpu_count() or 1, _MOST_DEFAULT_JOBS)
     if jobs < 1:
         raise ConfigError(f"jobs must be 1 or more, not {jobs}.")
     source = read_recordings(recordings) if isinstance(recordings, str | os.PathLike) else _parsed(recordings)
     chosen = (recording for recording in source if len(recording.steps) >= min_steps)
-    play = partial(replay_session, model=model, thinking=thinking, context=context or lw.Context())
+    play = partial(replay_session, model=model, thinking=thinking, through=through, context=context or lw.Context())
     reports = {}
     for number, report in enumerate(map(play, chosen)) if jobs == 1 else _in_parallel(play, chosen, jobs):
         reports[number] = report
         if on_session:
             on_session(report)
-    return Report(model, thinking, [reports[number] for number in sorted(reports)])
+    return Report(model, thinking, [reports[number] for number in sorted(reports)], through)
 
 
 def _parsed(recordings: Iterable[Recording | Mapping[str, Any]]) -> Iterator[Recording]:

@@ -2,6 +2,7 @@
 
 import typer
 
+from longwatch.cli.audit import audit
 from longwatch.cli.chat import chat
 from longwatch.cli.demo import demo
 from longwatch.cli.inbox import app as inbox
@@ -21,6 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(demo)
+app.command()(audit)
 app.command()(replay)
 app.command()(chat)
 app.add_typer(inbox, name="inbox")

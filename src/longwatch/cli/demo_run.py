@@ -13,7 +13,7 @@ import anthropic
 
 import longwatch as lw
 from longwatch.audit.bill import PlainLoop, Tariff
-from longwatch.audit.recordings import Block
+from longwatch.audit.messages import Block
 from longwatch.cli.demo_case import SOURCE_MARK, SYSTEM, TOOLS, TURNS, WATCHED
 from longwatch.testing import Reply, Request, Simulator, call, say
 from longwatch.tools.tool import as_tool

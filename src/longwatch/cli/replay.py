@@ -1,9 +1,9 @@
 """`longwatch replay`: what Longwatch saves and keeps on recorded sessions."""
 
 import json
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,11 +18,17 @@ if TYPE_CHECKING:
 _FAILURES_SHOWN = 10
 
 
+class Through(StrEnum):
+    agent = "agent"
+    middleware = "middleware"
+
+
 def replay(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="JSONL, plain or gzipped: one conversation a line.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Recorded sessions, in any format that audit reads.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with the figures of each session.")] = False,
     model: Annotated[str, typer.Option(help="The model whose prices and rules apply.")] = "claude-sonnet-4-6",
     thinking: Annotated[bool, typer.Option("--thinking", help="Open each reply with a signed thinking block.")] = False,
+    through: Annotated[Through, typer.Option(help="lw.Agent, or a plain SDK loop with lw.Middleware.")] = Through.agent,
     min_steps: Annotated[int, typer.Option(min=0, help="Leave out shorter sessions.")] = 0,
     jobs: Annotated[int | None, typer.Option(min=1, help="Processes. Default: one a core, up to 8.")] = None,
 ) -> None:
@@ -32,7 +38,15 @@ def replay(
     # A first pass finds a bad line before any time is spent. A pipe can be read only once.
     total = sum(len(found.steps) >= min_steps for found in audit.read_recordings(file)) if file.is_file() else None
     with _progress(total) as advance:
-        report = audit.replay(file, model=model, thinking=thinking, min_steps=min_steps, jobs=jobs, on_session=advance)
+        report = audit.replay(
+            file,
+            model=model,
+            thinking=thinking,
+            through=through.value,
+            min_steps=min_steps,
+            jobs=jobs,
+            on_session=advance,
+        )
     if not report.total.steps and not report.failures:
         raise InputError(f"{file} holds no session with {max(min_steps, 1)} or more steps (assistant messages).")
     if as_json:
@@ -70,10 +84,11 @@ def _print_table(report: "Report") -> None:
     from rich import box
     from rich.table import Column, Table
 
-    from longwatch.audit.report import LONG_SESSION_STEPS
+    from longwatch.audit.report import LONG_SESSION_STEPS, percent
 
     out = console()
-    out.print(f"Simulated on {report.model}{' with thinking' if report.thinking else ''}; no live model took part.")
+    setup = f"{report.model}{' with thinking' if report.thinking else ''}, through the {report.through}"
+    out.print(f"Simulated on {setup}; no live model took part.")
     groups = [("All sessions", report.total), (f"Sessions of {LONG_SESSION_STEPS} steps or more", report.long)]
     for title, totals in groups:
         if not totals.steps:
@@ -82,12 +97,12 @@ def _print_table(report: "Report") -> None:
         out.print(f"\n{title}: {totals.sessions:,}, with {totals.steps:,} steps", style="bold")
         headers = ("Bill", "In view", "Input cost", "Peak tokens", "Folds")
         table = Table("", *(Column(name, justify="right") for name in headers), box=box.SIMPLE_HEAD, show_edge=False)
-        whole = _share(1.0 if totals.needed else None)
+        whole = percent(1.0 if totals.needed else None)
         table.add_row("Plain loop", "1.00", whole, f"${totals.plain_usd:,.2f}", f"{totals.plain_peak_tokens:,}", "0")
         table.add_row(
             "Longwatch",
             f"{totals.bill:.2f}",
-            _share(totals.in_view),
+            percent(totals.in_view),
             f"${totals.cost_usd:,.2f}",
             f"{totals.peak_tokens:,}",
             f"{totals.folds:,}",
@@ -97,8 +112,3 @@ def _print_table(report: "Report") -> None:
         out.print(f" Out of view: {totals.missed:,} of {totals.needed:,} values. Rejected requests: {totals.rejected}.")
     out.print("\nBill: input cost over the plain loop's, with summaries and look-ups paid for.", style="dim")
     out.print("In view: the earlier values that a tool call used and its request still held.", style="dim")
-
-
-def _share(share: float | None) -> str:
-    # Rounded down, so that 100% means that nothing was missed.
-    return "-" if share is None else f"{math.floor(share * 10_000) / 100:.2f}%"
