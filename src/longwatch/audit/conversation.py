@@ -111,7 +111,7 @@ def block_tokens(block: Block) -> int:
         case {"type": "tool_result", "content": [{"type": "text", "text": text}]}:
             block = {**block, "content": text}
     try:
-        return countblock_tokens(block)
+        return count_tokens(block)
     except Invalid:  # logs often blank out a file's bytes
         return _DAMAGED_MEDIA_TOKENS
 
