@@ -211,3 +211,9 @@ def test_an_image_that_the_log_blanked_out_does_not_stop_the_replay(save):
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "[removed]"}}
     found = audit(save(jsonl([user([image]), call("t1"), result("t1", [image]), assistant("A cat")])), jobs=1)
     assert (found.longwatch.steps, found.longwatch.failures) == (2, [])
+
+
+def test_a_recorded_compaction_replays_as_text(save):
+    reply = assistant([{"type": "compaction", "content": "So far, nothing."}, {"type": "text", "text": "Yes"}])
+    found = audit(save(jsonl([user("Go"), reply, user("On"), assistant("Done")])), jobs=1)
+    assert (found.longwatch.steps, found.longwatch.failures) == (2, [])

@@ -48,6 +48,7 @@ class Timeline:
     recorded: bool
     windows: list[int]
     breaks: list[int]  # places in `windows`
+    unlogged_tokens: int = 0  # in the first request, and not in the file
     longwatch_windows: list[int] = field(default_factory=list)
 
 
@@ -149,6 +150,7 @@ class _Tally:
                 cause.recorded += broke.recorded
                 cause.tokens += broke.tokens
                 cause.usd += broke.usd
+        timeline.unlogged_tokens = max(0, timeline.windows[0] - conversation.requests[0].tokens.total())
         if len(self._timelines) > _MOST_CHARTED:
             del self._timelines[min(self._timelines, key=lambda key: self._timelines[key].input_usd)]
 
@@ -171,7 +173,8 @@ class _Tally:
 
     def replayed(self, number: int, session: SessionReport) -> None:
         if timeline := self._timelines.get(number):
-            timeline.longwatch_windows = session.windows
+            # Longwatch would send the unlogged part too, and without it the chart would show a saving that is none.
+            timeline.longwatch_windows = [tokens + timeline.unlogged_tokens for tokens in session.windows]
 
     def finish(self) -> None:
         result = self._result

@@ -20,6 +20,8 @@ from longwatch.audit.messages import (
 
 # The agent has a tool of this name, and would answer the recorded calls itself.
 _RENAMED = {"recall": "recorded_recall"}
+# These are valid only with the options of the original request.
+_NEEDS_ITS_REQUEST = ("compaction", "tool_addition", "tool_removal")
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ def _blocks(content: object, place: str) -> list[Block]:
             continue
         if is_damaged(block):
             block = {"type": "text", "text": f"({block['type']} not recorded)"}
+        elif block["type"] in _NEEDS_ITS_REQUEST:
+            block = {"type": "text", "text": str(block.get("content") or f"({block['type']})")}
         # Loggers add fields of their own, which the API would reject.
         if block["type"] == "text":
             block = {"type": "text", "text": block["text"]}
