@@ -30,7 +30,8 @@ class Prefix(Struct, dict=True):
 
     def same_as(self, config: Configured) -> bool:
         """Whether thinking made under this prefix is still valid under `config`."""
-        return (self.config.tools, self.config.system) == (config.tools, config.system)
+        own, other = ([*map(unmarked, (*each.tools, *each.system))] for each in (self.config, config))
+        return own == other
 
     def render(self, ttl: str | None) -> tuple[bytes, int]:
         """The JSON members, each followed by a comma, and how many cache markers they hold."""
@@ -40,6 +41,10 @@ class Prefix(Struct, dict=True):
             wire = b"".join(b'"%s":%s,' % (name.encode(), msgspec.json.encode(v)) for name, v in members.items() if v)
             self._rendered[ttl] = (wire, count)
         return self._rendered[ttl]
+
+
+def unmarked(block: Block) -> Block:
+    return {name: value for name, value in block.items() if name != "cache_control"}
 
 
 def _place_markers(blocks: list[Block], ttl: str | None) -> int:

@@ -32,6 +32,8 @@ def _held(record: Record) -> tuple[str, str | list[Block]] | None:
         case ev.Replied() if event.fate != "discarded":
             # The model may have repeated a forged tag.
             return "you", map_strings([b for b in event.content if b.get("name") != DEFINITION["name"]], inert)
+        case ev.Imported():
+            return "you", map_strings(event.content, inert)
         case ev.ToolFinished() if event.name != DEFINITION["name"]:
             return f"result of {event.name}", event.original or event.content
         case ev.Pinned():

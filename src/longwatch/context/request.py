@@ -67,7 +67,7 @@ def render(
     body = b"".join((msgspec.json.encode(head)[:-1], b",", prefix, b'"messages":[', b",".join(wires[held:]), b"]}"))
 
     betas = [*config.betas, *betas_for(options)]
-    edits = options.get("context_management", {}).get("edits", ())
+    edits = options.get("context_management", {}).get("edits") or ()
     betas += [beta for edit in edits for start, beta in _EDIT_BETAS.items() if str(edit.get("type")).startswith(start)]
     if "block_binding" in options.get("thinking", ()):
         betas.append("thinking-binding-controls-2026-08-01")

@@ -192,7 +192,7 @@ class State(Struct):
             case ev.Instructed():
                 self._add_user([Part.of_system(event.message, self.seq)])
             case ev.Branched():
-                self.spend, self.turn.spend = Spend(), Spend()
+                self.spend, self.turn.spend, self.thread = Spend(), Spend(), None
             case ev.ThreadLost():
                 self.thread = None
             case ev.Resumed():

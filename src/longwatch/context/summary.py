@@ -7,6 +7,7 @@ from longwatch.context.request import Request, render
 from longwatch.context.state import State
 from longwatch.context.window import Message, Part, text_block
 from longwatch.journal.events import Block, Shape
+from longwatch.model.options import is_forced
 from longwatch.model.stops import text_of
 from longwatch.text import clean, map_strings, tagged
 
@@ -37,7 +38,8 @@ def summary_request(state: State, shape: Shape, cut: int, server: bool, cold: bo
     output = {k: v for k, v in state.prefix.config.options.get("output_config", {}).items() if k == "effort"}
     overrides = shape.overrides | dict.fromkeys(("context_management", "stop_sequences", "resumption", "container"))
     overrides.setdefault("output_config", output or None)
-    if (overrides.get("tool_choice") or {}).get("type") in ("any", "tool"):
+    overrides |= dict.fromkeys(state.prefix.config.options.keys() & {"compaction", "diagnostics"})
+    if is_forced((state.prefix.config.options | overrides).get("tool_choice")):
         overrides["tool_choice"] = None
     if server:
         overrides["compaction"] = {"type": "summarize", "instructions": instructions}

@@ -112,7 +112,7 @@ class Window(Struct, dict=True):
 
     @property
     def starts_with_summary(self) -> bool:
-        return bool(self.messages) and self.messages[0].role == "assistant"
+        return bool(self.messages) and any(part.type == "compaction" for part in self.messages[0].parts[:1])
 
     @property
     def summary_is_signed(self) -> bool:

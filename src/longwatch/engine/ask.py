@@ -37,6 +37,7 @@ class Wish:
 
     live: bool = False  # someone is reading the stream
     accumulator: Callable[[], Accumulator] = Accumulator
+    must_continue: bool = False  # the caller holds the unfinished reply, and will join the next one to it
     max_tokens: int | None = None
     budget: int | None = None  # less than the model's, after it has run out of room
     max_bytes: int | None = None
@@ -59,6 +60,7 @@ def ask(log: Log, setup: Setup, wish: Wish) -> Flow[Reply]:
     state, catalog = log.state, setup.catalog
     ladder = Ladder(setup.retry, list(catalog.models))
     repairs = 0
+    begun = [part.block() for part in state.paused if part.type not in THINKING_TYPES] if wish.must_continue else []
     while True:
         rung = ladder.choose(read_cooldowns(log.store, catalog.platform.endpoint), log.clock.now())
         if isinstance(rung, ev.Failure):
@@ -72,6 +74,8 @@ def ask(log: Log, setup: Setup, wish: Wish) -> Flow[Reply]:
         limits = wish.narrow(setup.limits(spec, wish.max_tokens))
         state_facts(log, limits)
         stale = yield from fit(log, setup, spec, limits)
+        if begun and not state.paused:  # an edit of the history has dropped it
+            log.add(ev.Imported(begun, unfinished=True))
 
         started = log.clock.now()
         shape = shape_request(state, setup, spec, limits.max_tokens, stale, started)
@@ -116,7 +120,7 @@ def _repair(log: Log, setup: Setup, spec: Spec, wish: Wish, fault: Fault, sent_b
             if fault.tokens:
                 log.add(ev.Counted(spec.id, fault.tokens))
             wish.budget = measure(state, spec.id).tokens * 4 // 5
-        case "not_found" if state.thread and state.prefix and "thread" in state.prefix.config.options:
+        case "thread_lost" if state.thread:
             log.add(ev.ThreadLost())
         case "too_large":
             wish.max_bytes = min(sent_bytes, state.window.size.bytes) * 2 // 3
@@ -127,7 +131,7 @@ def _repair(log: Log, setup: Setup, spec: Spec, wish: Wish, fault: Fault, sent_b
             if not (seqs := sorted(held - {state.current.seq if state.current else 0})):
                 return False
             log.add(ev.MediaDropped(seqs, fault.message))
-        case "invalid_request" if state.paused:  # such as a resumption token that has expired
+        case "invalid_request" if state.paused and not wish.must_continue:  # such as an expired resumption token
             log.add(ev.Told("restart", "<longwatch:note>Your last reply was lost. Begin it again.</longwatch:note>"))
         case "invalid_request" if place := _refused_block(state, fault.message):
             log.add(ev.BlockWithdrawn(*place, fault.message))

@@ -29,6 +29,12 @@ def find(store: Store, hash: str, config: str, **equal: str | int) -> Prefix | N
     return None
 
 
+def history_hash(store: Store, alias: Prefix) -> str:
+    """A reply on a server-held thread has a second row, found by its id. This is the hash in its first."""
+    sql = "SELECT hash FROM prefixes WHERE session = ? AND asked_seq = ? AND hash <> ?"
+    return str(store.db.run(sql, (alias.session, alias.asked_seq, alias.hash))[0][0])
+
+
 def is_known(store: Store, hash: str) -> bool:
     return bool(store.db.run("SELECT 1 FROM prefixes WHERE hash = ? LIMIT 1", (hash,)))
 

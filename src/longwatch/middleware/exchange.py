@@ -15,7 +15,15 @@ from longwatch.journal import prefixes
 from longwatch.journal.ledger import digest
 from longwatch.journal.prefixes import Prefix
 from longwatch.middleware import intake
-from longwatch.middleware.history import Turn, Unsupported, check_pairs, prefix_hashes, read_turns, reply_hashes
+from longwatch.middleware.history import (
+    Turn,
+    Unsupported,
+    check_pairs,
+    extended,
+    prefix_hashes,
+    read_turns,
+    reply_hashes,
+)
 from longwatch.middleware.recognise import Conversations, Place
 from longwatch.middleware.relay import Relay, joined
 from longwatch.middleware.setups import Setups, recall_name
@@ -65,27 +73,36 @@ class Exchange:
         return self.case.id if self.case else None
 
     @property
+    def continues_thread(self) -> str | None:
+        return (self.body.get("thread") or {}).get("previous_message_id")
+
+    @property
     def _root(self) -> str:
         """Conversations of different sessions or end users are never compared."""
         return digest(self.case_id, (self.body.get("metadata") or {}).get("user_id"))
 
     def _find(self) -> tuple[list[Turn], list[str], Place]:
-        store, previous = self.conversations.store, (self.body.get("thread") or {}).get("previous_message_id")
+        store, root, held = self.conversations.store, self._root, None
+        if previous := self.continues_thread:
+            # The caller sends only what is new, so its history has no other name than this id.
+            held = prefixes.find(store, digest(root, previous), self._config)
+            if not held or held.fate != "kept":
+                raise Unsupported
+            root = extended(prefixes.history_hash(store, held), held.exact)
+        # Async tools answer a call more than once. Leaving later would unbind the thinking from our `recall`.
+        if any(str(tool.get("type")).startswith("wait_") for tool in self.body.get("tools") or ()):
+            raise Unsupported
         try:
             turns = read_turns(self.body["messages"])
-            root = digest(self._root, previous) if previous else self._root
             hashes = prefix_hashes(root, turns)
-            if not any(hashes):
+            if not any(hashes) or (held and turns[0].role != "user"):
                 raise Unsupported
             check_pairs(turns[-3:])
         except (KeyError, TypeError, AttributeError):  # not a list of messages, as the API will say
             raise Unsupported from None
-        if not previous:
-            return turns, hashes, self.conversations.find(turns, hashes, self._config, self.case_id)
-        # On a server-held thread the caller sends only what is new, so its history has no other name than this id.
-        if not (row := prefixes.find(store, root, self._config)):
-            raise Unsupported
-        return turns, hashes, Place(self.conversations.continuing(row, self.case_id))
+        if held:
+            return turns, hashes, Place(self.conversations.continuing(held, self.case_id))
+        return turns, hashes, self.conversations.find(turns, hashes, self._config, self.case_id)
 
     @property
     def _config(self) -> str:
@@ -115,6 +132,7 @@ class Exchange:
         summaries: list[ev.Spend] = []
         with log.watching(lambda event: self._observe(record, event, summaries)):
             for _ in range(_MOST_HIDDEN_STEPS):
+                wish.must_continue = bool(log.state.paused)
                 reply = yield from ask(log, setup, wish)
                 self.replies.append(reply.message)
                 self._answer_recalls(record, recall)
@@ -153,9 +171,6 @@ class Exchange:
     def _remember(self, record: Recorder, row: Prefix, reply: Reply, message: dict[str, Any], last_turn: Turn) -> None:
         log = record.log
         with log.transaction():
-            if "thread" in self.body and reply.event.fate != "kept" and reply.event.content:
-                # The caller will not send this reply again, and goes on as if the server held it.
-                log.add(ev.Imported([*(part.block() for part in log.state.paused)] or reply.event.content))
             if reply.stop is Stop.ANSWER:
                 log.add(ev.Ended("answered"))
             elif reply.stop not in (Stop.CALLS, Stop.PAUSE, Stop.COMPACTED):
@@ -170,5 +185,5 @@ class Exchange:
                 replied_seq=log.state.seq, exact=exact, loose=loose, fate=reply.event.fate, hidden=hidden
             )
             prefixes.save(log.store, row)
-            if "thread" in self.body:
+            if self.body.get("thread"):
                 prefixes.save(log.store, row._replace(hash=digest(self._root, message.get("id"))))

@@ -10,13 +10,14 @@ from typing import Any
 
 import msgspec
 
+from longwatch.context.prefix import unmarked
 from longwatch.context.window import text_block
 from longwatch.journal.events import Block
 from longwatch.model.stops import THINKING_TYPES
 from longwatch.text import clean, map_strings
 
 _MOST_REMEMBERED = 200_000
-_digests: dict[bytes, bytes] = {}  # by the hash of a turn as it was spelled, since every request repeats the last
+_digests: dict[bytes, str] = {}  # by the hash of a turn as it was spelled, since every request repeats the last
 
 
 class Unsupported(Exception):
@@ -35,9 +36,15 @@ class Turn:
 
     @property
     def system_messages(self) -> list[dict[str, Any]]:
-        return [message for message in self.messages if message["role"] == "system"]
+        return [
+            message | {"content": list(map(unmarked, content))}
+            if isinstance(content := message.get("content"), list)
+            else message
+            for message in self.messages
+            if message["role"] == "system"
+        ]
 
-    def digest(self) -> bytes:
+    def digest(self) -> str:
         try:
             spelled = hashlib.sha256(msgspec.json.encode(self.messages)).digest()
         except UnicodeEncodeError:
@@ -47,9 +54,9 @@ class Turn:
             if len(_digests) >= _MOST_REMEMBERED:
                 _digests.clear()
             if self.role == "assistant":
-                found = bytes.fromhex(reply_hashes(self.blocks)[0])
+                found = reply_hashes(self.blocks)[0]
             else:
-                found = bytes.fromhex(_hash([list(map(_essence, self.blocks)), self.system_messages]))
+                found = _hash([list(map(_essence, self.blocks)), self.system_messages])
             _digests[spelled] = found
         return found
 
@@ -64,15 +71,26 @@ def read_turns(messages: list[dict[str, Any]]) -> list[Turn]:
         if not turns or turns[-1].role != role:
             turns.append(Turn(role))
         turns[-1].messages.append(message)
+        if len(turns) == 1 and role == "assistant" and _is_signed_summary(turns[0].blocks):
+            turns.append(Turn("user"))  # the model answers a summary, even if no user message follows it
     return turns
 
 
+def _is_signed_summary(blocks: list[Block]) -> bool:
+    return len(blocks) == 1 and blocks[0]["type"] == "compaction" and bool(blocks[0].get("signature"))
+
+
 def prefix_hashes(root: str, turns: list[Turn]) -> list[str]:
-    running, hashes = hashlib.sha256(root.encode()), []
+    hashes = []
     for turn in turns:
-        running.update(turn.digest())
-        hashes.append(running.hexdigest()[:32] if turn.role == "user" else "")
+        root = extended(root, turn.digest())
+        hashes.append(root if turn.role == "user" else "")
     return hashes
+
+
+def extended(prefix_hash: str, turn_digest: str) -> str:
+    """A chain, so that a thread's new turns come to the same hashes as its whole history would."""
+    return hashlib.sha256((prefix_hash + turn_digest).encode()).hexdigest()[:32]
 
 
 def reply_hashes(blocks: list[Block]) -> tuple[str, str]:

@@ -6,6 +6,7 @@ from longwatch.actions.record import Recorder
 from longwatch.context.content import entering
 from longwatch.context.facts import Facts
 from longwatch.context.media import is_media
+from longwatch.context.prefix import unmarked
 from longwatch.context.state import OpenCall
 from longwatch.context.trim import cap
 from longwatch.context.words import input_priority
@@ -44,9 +45,8 @@ def take_turns(record: Recorder, place: Place, turns: list[Turn]) -> None:
         if ours and place.same and ours.fate == ("paused" if unfinished else "kept"):
             continue
         replaces = bool(ours and ours.fate == "kept")
-        blocks = [{name: value for name, value in b.items() if name != "cache_control"} for b in turn.blocks]
         used = log.state.window.call_ids - {call.id for call in log.state.calls if replaces}
-        content = sendable([_without_nulls(block) for block in blocks], used)
+        content = sendable([_without_nulls(unmarked(block)) for block in turn.blocks], used)
         if not any(block["type"] not in THINKING_TYPES for block in content) and not unfinished:
             content = [{"type": "text", "text": "(no reply)"}]
         if content or replaces:
@@ -82,7 +82,7 @@ def _take_user(record: Recorder, turn: Turn) -> None:
     if content := entering([block for block in blocks if block["type"] != "tool_result"]):
         state_facts(log, record.limits)
         log.add(ev.Received(content, uuid.uuid4().hex, input_priority(content), steering=bool(results)))
-    elif not results:
+    elif turn.messages and not results:
         raise InputError("A user message is empty.")
     for message in turn.system_messages:
         log.add(ev.Instructed(message))
@@ -104,7 +104,8 @@ def _take_result(record: Recorder, call: OpenCall, block: Block) -> None:
     else:
         shown = cap(whole, space.chars, space.media_tokens, space.media_items, seq)
         result = Result(shown, None if shown == whole else whole)
-    event = ev.ToolFinished(call.id, call.name, result.content, result.original)
+    name = "your own recall" if call.name == "recall" else call.name  # what ours returned is never recalled
+    event = ev.ToolFinished(call.id, name, result.content, result.original)
     event.error = "reported" if block.get("is_error") else None
     event.effect = None if event.error or (tool and tool.read_only) else "done"
     event.fields = {name: value for name, value in block.items() if name not in _RESULT_FIELDS and value is not None}

@@ -21,7 +21,7 @@ from longwatch.middleware.exchange import Answer, Exchange
 from longwatch.middleware.history import Unsupported
 from longwatch.middleware.recognise import Conversations
 from longwatch.middleware.relay import Relay
-from longwatch.middleware.setups import Setups
+from longwatch.middleware.setups import Setups, can_manage
 from longwatch.middleware.upstream import AsyncUpstream, Upstream
 from longwatch.model.retry import Retry
 from longwatch.model.table import Model, as_models
@@ -51,6 +51,8 @@ class Middleware(anthropic.Middleware):
         context, keep, pin = context or Context(), keep or {}, pin or {}
         if context.notes:
             raise ConfigError("Context(notes=True) needs lw.Agent. Under the middleware, pin facts from code.")
+        if context.compact_at_tokens:
+            raise ConfigError("Context(compact_at_tokens=...) needs lw.Agent. Send context_management in your request.")
         if not (isinstance(keep, Mapping) and isinstance(pin, Mapping)):
             raise ConfigError('keep and pin map a tool\'s name to its fields, such as {"get_order": ["total"]}.')
         tools = {name: _rules(name, keep.get(name, ()), pin.get(name, ())) for name in {*keep, *pin}}
@@ -65,9 +67,10 @@ class Middleware(anthropic.Middleware):
         body = request.json
         if request.method.lower() != "post" or request.url.partition("?")[0] != MESSAGES or not isinstance(body, dict):
             return None
-        if not (
-            isinstance(body.get("model"), str) and isinstance(body.get("max_tokens"), int) and body["max_tokens"] > 0
-        ):
+        if extra := request.options.extra_json:
+            merged = body | dict(extra)
+            body = {name: value for name, value in merged.items() if not isinstance(value, anthropic.Omit)}
+        if not can_manage(body):
             return None
         # No header can tell the SDK not to retry a lost connection, so its retries get our answer again.
         if request.retries_taken and (error := self._given_up.get(request.options.idempotency_key)):
@@ -83,7 +86,7 @@ class Middleware(anthropic.Middleware):
         try:
             first = next(event for event in events if not isinstance(event, Discarded))
         except Unsupported:
-            return call_next(request)
+            return self._ask_for_history(exchange, request) or call_next(request)
         except (Stopped, InputError) as error:
             return self._failure(upstream, error)
         if exchange.relay:
@@ -101,7 +104,7 @@ class Middleware(anthropic.Middleware):
             while isinstance(first := await anext(events), Discarded):
                 pass
         except Unsupported:
-            return await call_next(request)
+            return self._ask_for_history(exchange, request) or await call_next(request)
         except (Stopped, InputError) as error:
             return self._failure(upstream, error)
         if exchange.relay:
@@ -109,6 +112,17 @@ class Middleware(anthropic.Middleware):
         await events.aclose()
         assert isinstance(first, Answer)
         return responses.answer(upstream, first)
+
+    def _ask_for_history(self, exchange: Exchange, request: APIRequest) -> Any:
+        """None if the request can go to the API as it is. A thread cannot, since it may hold our `recall`."""
+        if exchange.continues_thread:
+            return responses.thread_not_found(request)
+        self._setups.say_once(
+            "A request went to the API unchanged and is not in the journal: it uses async tools, has no user "
+            "message, or is malformed.",
+            topic="unsupported",
+        )
+        return None
 
     def _failure(self, upstream: Upstream, error: Stopped | InputError) -> Any:
         if upstream.error:

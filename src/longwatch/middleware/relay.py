@@ -111,10 +111,29 @@ class Relay:
         return Frames(self._opening() + frame(ending) + frame({"type": "message_stop"}))
 
 
+def _streamed(block: Block) -> list[tuple[str, dict[str, Any]]]:
+    """Readers of a stream look for text and arguments only in deltas."""
+    deltas = []
+    if block["type"] == "text":
+        block, deltas = block | {"text": ""}, [{"type": "text_delta", "text": block["text"]}]
+    elif "input" in block:
+        arguments = encode(block["input"]).decode()
+        block, deltas = block | {"input": {}}, [{"type": "input_json_delta", "partial_json": arguments}]
+    return [("start", {"content_block": block}), *(("delta", {"delta": delta}) for delta in deltas), ("stop", {})]
+
+
 class _Tap(Accumulator):
     def __init__(self, relay: Relay) -> None:
         super().__init__()
         self._relay = relay
+
+    def add_whole(self, message: Any) -> list[Any]:
+        super().add_whole(message)
+        ending = {name: message.get(name) for name in ("stop_reason", "stop_sequence", "stop_details")}
+        events = [{"type": "message_start", "message": message}, {"type": "message_delta", "delta": ending}]
+        for index, block in enumerate(message["content"]):
+            events += ({"type": f"content_block_{kind}", "index": index} | rest for kind, rest in _streamed(block))
+        return list(filter(None, map(self._relay.translate, events)))
 
     def _add(self, event: dict[str, Any]) -> Any:
         frames = self._relay.translate(event)  # first, since the accumulator goes on to fill in the event's objects

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
 from typing import Any
 
 import httpx2
+from anthropic import APIRequest
 
 from longwatch.engine.effects import Discarded
 from longwatch.engine.setup import Stopped
@@ -28,8 +29,7 @@ def _error(reason: str, message: str) -> tuple[int, dict[str, Any]]:
 def reply(upstream: Upstream, **body: Any) -> Any:
     last, request = upstream.last, upstream.request
     headers = {name: value for name, value in last.headers.items() if name not in _OF_THE_OLD_BODY}
-    if not request.stream:
-        headers["content-type"] = "application/json"
+    headers["content-type"] = "text/event-stream" if request.stream else "application/json"
     raw = httpx2.Response(200, headers=headers, request=last.http_request, **body)
     # The SDK offers no public way to give a response a new body; its own middleware does the same.
     return type(last)(
@@ -55,8 +55,16 @@ def failure(upstream: Upstream, stopped: Stopped, now: float) -> httpx2.Response
         response = httpx2.Response(status, json=body, request=httpx2.Request("POST", upstream.request.url))
         if stopped.failure.retry_at:
             response.headers["retry-after"] = str(math.ceil(max(0.0, stopped.failure.retry_at - now)))
-    response.headers["x-should-retry"] = "false"
+    if response.status_code != 401:  # the SDK may have fresh credentials to try
+        response.headers["x-should-retry"] = "false"
     return response
+
+
+def thread_not_found(request: APIRequest) -> httpx2.Response:
+    """As when a thread expires, on which the SDK's helpers send the whole history."""
+    message = "Longwatch cannot continue this thread. Send the whole history as a new one."
+    error = {"type": "not_found_error", "message": message, "details": {"error_code": "thread_not_found"}}
+    return httpx2.Response(404, json={"type": "error", "error": error}, request=httpx2.Request("POST", request.url))
 
 
 class Body(httpx2.SyncByteStream, httpx2.AsyncByteStream):

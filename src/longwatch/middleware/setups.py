@@ -18,12 +18,26 @@ from longwatch.journal.ledger import digest
 from longwatch.middleware.relay import encode
 from longwatch.model.retry import Retry
 from longwatch.model.table import Model
-from longwatch.model.transport import Platform
+from longwatch.model.transport import Platform, bedrock
 
 logger = logging.getLogger("longwatch")
 
 _NOT_OPTIONS = {"model", "max_tokens", "system", "tools", "messages", "stream", "cache_control", "thread"}
+_OBJECTS = ("cache_control", "context_management", "metadata", "output_config", "thinking", "thread", "tool_choice")
 _SPARE_NAME = "longwatch_recall"  # for a caller that has a `recall` of its own
+
+
+def can_manage(body: Any) -> bool:
+    """The API explains a malformed request better than we could. Warming the cache needs no journal."""
+    if not (isinstance(body, dict) and isinstance(body.get("model"), str) and isinstance(body.get("max_tokens"), int)):
+        return False
+    system, tools = body.get("system") or [], body.get("tools") or []
+    lists = [tools] if isinstance(system, str) else [tools, system]
+    return (
+        body["max_tokens"] > 0
+        and all(isinstance(items, list) and all(isinstance(item, dict) for item in items) for items in lists)
+        and all(isinstance(body.get(name) or {}, dict) for name in _OBJECTS)
+    )
 
 
 def recall_name(tools: list[Block]) -> str:
@@ -49,6 +63,9 @@ class Setups:
 
     def for_request(self, body: dict[str, Any], state: State) -> Setup:
         settings = {name: value for name, value in body.items() if name not in ("messages", "stream")}
+        newest = body["messages"][-1].get("content")
+        if isinstance(newest, list) and newest and newest[-1].get("cache_control"):
+            settings.setdefault("cache_control", newest[-1]["cache_control"])  # for the lifetime that it asks for
         if thread := settings.pop("thread", None):
             settings["thread"] = True
             self.say_once(
@@ -64,7 +81,9 @@ class Setups:
 
     def _new_catalog(self, model_id: str) -> Catalog:
         main = self._models.get(model_id) or Model(model_id)
-        return Catalog([main, *(model for model in self._fallback if model.id != model_id)], Platform("middleware"))
+        # Middleware is not told which client it serves, but Bedrock's model ids give it away.
+        platform = bedrock if "anthropic." in model_id or model_id.startswith("arn:") else Platform
+        return Catalog([main, *(model for model in self._fallback if model.id != model_id)], platform("middleware"))
 
     def _make(self, wire: bytes) -> Setup:
         body = msgspec.json.decode(wire)
@@ -73,7 +92,7 @@ class Setups:
         context = self._context
         if edits := context.server_edits():
             options.setdefault("context_management", {"edits": edits})
-        for edit in options.get("context_management", {}).get("edits", ()):
+        for edit in options.get("context_management", {}).get("edits") or ():
             if edit.get("type", "").startswith("compact"):  # the caller has chosen when to summarise
                 trigger = (edit.get("trigger") or {}).get("value", 150_000)
                 context = dataclasses.replace(context, compact_at_tokens=max(50_000, trigger))

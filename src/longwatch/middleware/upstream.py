@@ -29,6 +29,7 @@ class Upstream:
         if betas:
             headers[_BETA] = ",".join(dict.fromkeys(beta.strip() for beta in ",".join(map(str, betas)).split(",")))
         sent.headers, sent.json_data, sent.post_parser = headers, body, anthropic.not_given
+        sent.extra_json = None  # the body has it already, and a summary or a count must be free to leave it out
         sent.method = "get" if body is None else "post"
         sent.url = self.request.url if _is_messages(path) else path
         sent.timeout = options.get("timeout", sent.timeout)

@@ -30,6 +30,13 @@ _BY_STATUS = {
     429: "rate_limited",
     529: "overloaded",
 }
+# Sending the whole history as a new thread recovers from each of these.
+_THREAD_LOST = {
+    "thread_not_found",
+    "thread_already_continued",
+    "thread_continue_in_flight",
+    "thread_fingerprint_mismatch",
+}
 # An error inside a stream arrives with status 200. The names in camel case are Bedrock's.
 _STATUS_BY_TYPE = {
     "invalid_request_error": 400,
@@ -88,6 +95,8 @@ def classify(error: Exception, now: float) -> Fault:
     reason = _BY_STATUS.get(status, "server_error" if status >= 500 else "invalid_request")
     if (error.error_code or "").endswith("spend_limit_reached"):
         reason = "spend_cap"
+    elif error.error_code in _THREAD_LOST:
+        reason = "thread_lost"
     elif reason == "invalid_request":
         reason = next((name for name, text in _BY_TEXT if re.search(text, message, re.IGNORECASE)), reason)
     headers = error.response.headers

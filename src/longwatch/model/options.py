@@ -65,6 +65,8 @@ def check_forced_choice(model_id: str, spec: Spec, options: dict[str, Any]) -> N
 def for_fallback(options: dict[str, Any], spec: Spec) -> dict[str, Any]:
     """Overrides that remove what was chosen for the main model and would make this one refuse the request."""
     overrides: dict[str, Any] = dict.fromkeys(options.keys() & {"speed", "fallbacks"})
+    if is_forced(options.get("tool_choice")) and not spec.forced_choice:
+        overrides["tool_choice"] = None
     allowed = {
         "always": {"adaptive"},
         "adaptive": {"adaptive", "disabled"},

@@ -62,7 +62,8 @@ class Accumulator:
             case "content_block_stop" if event.get("incomplete"):
                 del self._blocks[event["index"]]  # must never be sent back
             case "message_delta":
-                self.message.update(_given(event["delta"]))
+                beside = {name: value for name, value in event.items() if name not in ("type", "delta", "usage")}
+                self.message.update(_given(beside | event["delta"]))
                 self.message["usage"] = (self.message.get("usage") or {}) | _given(event.get("usage") or {})
             case "message_stop":
                 self._stopped = True

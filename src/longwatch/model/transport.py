@@ -40,10 +40,14 @@ class Platform:
     models_api: bool = True
 
 
+def bedrock(endpoint: str) -> Platform:
+    return Platform(endpoint, 20_000_000, compaction=False, models_api=False)
+
+
 def platform_of(client: Client) -> Platform:
     endpoint = str(client.base_url.copy_with(userinfo=b""))
     if isinstance(client, anthropic.AnthropicBedrock | anthropic.AsyncAnthropicBedrock):
-        return Platform(endpoint, 20_000_000, compaction=False, models_api=False)
+        return bedrock(endpoint)
     if isinstance(client, anthropic.AnthropicVertex | anthropic.AsyncAnthropicVertex):
         return Platform(endpoint, 30_000_000, models_api=False)
     return Platform(endpoint)

@@ -26,6 +26,7 @@ from .request import Request
 from .routes import Call, open_body, route
 from .script import Fault, Reply, Responder, Turn, as_reply
 from .summaries import stand_in
+from .threads import Threads
 from .tokens import Tokenizer
 
 Endpoint = Literal["messages", "count_tokens", "summary", "models"]
@@ -74,6 +75,7 @@ class Api:
         self._parsers: dict[int, Parser] = {}
         self._cache = Cache(expires=cache_expires)
         self._memory = Memory(trust_signatures)
+        self._threads = Threads()
         self._injected: list[tuple[Endpoint, str | None, Fault]] = []
         self._outages: dict[str, Fault] = {}
         self._serials = itertools.count(1)
@@ -144,6 +146,7 @@ class Api:
                 open_body(call)
                 model = self._models.find(call.model, cloud=call.platform != "anthropic")
                 with self._lock:
+                    self._threads.expand(call, now)
                     if (cap := model.max_image_tokens) not in self._parsers:
                         self._parsers[cap] = Parser(Tokenizer(self._bytes_per_token, cap))
                     return read_prompt(call, model, self._parsers[cap], self._memory, now)
@@ -296,6 +299,7 @@ class Api:
             if "diagnostics" in given:
                 message["diagnostics"] = self._cache.diagnose(prompt, message["id"])
             remember(self._memory, prompt, message, self._now())
+            self._threads.hold(prompt.call, message, self._now())
         return deliver(prompt.call, message, fault, output.cut_input, None)
 
 

@@ -61,8 +61,6 @@ def check_parameters(call: Call, model: Model, tools: Sequence[Block]) -> None:
             raise Invalid(f"{name}: not supported in API version {call.version}")
         if name in _BETAS:
             call.require_beta(_BETAS[name], name)
-    if "thread" in given:
-        raise Invalid("thread: the simulator does not keep message threads")
     if call.counting and given.get("mcp_servers"):
         raise Invalid("mcp_servers: not supported when counting tokens")
     if isinstance(given.get("fallbacks"), list) and len(given["fallbacks"]) > 3:

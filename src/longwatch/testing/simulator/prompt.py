@@ -180,7 +180,7 @@ def _check_ending(
     if messages[-1].role != "assistant" or not messages[-1].blocks:
         return
     last = messages[-1].blocks[-1]
-    if last.type == "compaction" and last.data.get("signature") is None:
+    if last.type == "compaction":  # The SDK's tool runner goes on from a summary alone.
         return
     if last.meaning in memory.paused or last.type.endswith(("_tool_use", "_tool_result")):
         if resumption.get("type") == "enabled":
