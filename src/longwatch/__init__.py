@@ -41,10 +41,16 @@ _HOMES = {
     "model.retry": ["Retry"],
     "model.stream": ["TextDelta", "ThinkingDelta"],
     "model.table": ["Model"],
+    "research.brief": ["Brief"],
+    "research.findings": ["Findings"],
+    "research.layout": ["combine"],
+    "research.report": ["Report"],
+    "research.subagent": ["Subagent"],
     "tools.errors": ["ToolError"],
     "tools.gates": ["Ask"],
     "tools.identity": ["Identity"],
     "tools.limits": ["Limit"],
+    "tools.sources": ["Source"],
     "tools.tool": ["Call", "Tool"],
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
@@ -99,10 +105,16 @@ if TYPE_CHECKING:
     from longwatch.model.stream import TextDelta as TextDelta
     from longwatch.model.stream import ThinkingDelta as ThinkingDelta
     from longwatch.model.table import Model as Model
+    from longwatch.research.brief import Brief as Brief
+    from longwatch.research.findings import Findings as Findings
+    from longwatch.research.layout import combine as combine
+    from longwatch.research.report import Report as Report
+    from longwatch.research.subagent import Subagent as Subagent
     from longwatch.tools.errors import ToolError as ToolError
     from longwatch.tools.gates import Ask as Ask
     from longwatch.tools.identity import Identity as Identity
     from longwatch.tools.limits import Limit as Limit
+    from longwatch.tools.sources import Source as Source
     from longwatch.tools.tool import Call as Call
     from longwatch.tools.tool import Tool as Tool
 else:

@@ -57,7 +57,7 @@ def prepare(record: Recorder, call: OpenCall, tool: Tool, deps: Any) -> Admitted
     key = digest(log.life, call.seq, call.id)
     if call.effect and (effect := ledger.find(log.store, *call.effect)):
         key = effect.call_key
-    info = Call(call.first_id, key, log.session_id, deps, tool.name, call.actor, log.state.oversight.customer)
+    info = Call(call.first_id, key, log.session_id, deps, tool.name, call.actor, log.state.oversight.customer, record)
     return Admitted(call, tool, arguments, info)
 
 
@@ -151,7 +151,7 @@ def _bucket(record: Recorder, admitted: Admitted, limit: Limit) -> str:
     fact = log.state.facts.current.get(("", "customer_id" if per == "customer" else per))
     pinned = value_of(fact) if fact and fact.source == "code" else None
     if per in ("session", "all"):
-        owner: Any = log.session_id if per == "session" else ""
+        owner: Any = log.root if per == "session" else ""
     elif per == "customer":  # never an argument, which the model could vary
         owner = admitted.info.customer if admitted.info.customer is not None else pinned
     else:

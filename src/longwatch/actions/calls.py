@@ -18,6 +18,7 @@ from longwatch.journal.events import ToolFinished
 from longwatch.tools.errors import ToolError
 
 _FIRST_WAIT_SECONDS = 0.25
+_MOST_DOUBLINGS = 5
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,10 @@ class Calls:
         except ToolError as error:
             record.fail(call, error.category, str(error))
             return None
+        seen = record.log.state.oversight
+        if (pause := box.tools[call.name].poll_seconds) and (repeats := seen.repeats()) > 1:
+            record.log.commit()
+            yield Sleep(pause * 2 ** min(repeats - 2, _MOST_DOUBLINGS))
         return (yield from admit(record, call, box.tools[call.name], self.deps))
 
     def _recover(self, call: OpenCall) -> Flow[Admitted | None]:

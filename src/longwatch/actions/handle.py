@@ -53,10 +53,11 @@ class Handle:
 
     @property
     def pending(self) -> list[Item]:
+        """Its subagents' items too."""
         return self.inbox.items(session_id=self.id)
 
     def _own(self, item_id: str) -> Item:
-        if (item := self.inbox.get(item_id)).session_id != self.id:
+        if (item := self.inbox.get(item_id)).session_id not in (self.id, *self.store.owned(self.id)):
             raise DecisionError(f"Item {item_id} belongs to another session.")
         return item
 

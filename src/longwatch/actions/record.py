@@ -5,6 +5,8 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from longwatch.actions.toolbox import Toolbox
 from longwatch.context.settings import Limits
 from longwatch.context.state import OpenCall
@@ -13,11 +15,12 @@ from longwatch.context.window import text_block
 from longwatch.engine.log import Log
 from longwatch.journal import events as ev
 from longwatch.journal.events import Block, Clause, Item, ToolFinished
-from longwatch.text import inert, leaves, shorten, tagged, to_json
+from longwatch.text import inert, leaves, map_strings, shorten, tagged, to_json
 from longwatch.tools import gates
 from longwatch.tools.errors import error_result
 from longwatch.tools.identity import customers_in
 from longwatch.tools.results import Space, as_content, as_data, read_result
+from longwatch.tools.sources import sources_in
 from longwatch.tools.tool import Tool
 
 logger = logging.getLogger("longwatch")
@@ -43,6 +46,10 @@ class Recorder:
         event = ToolFinished(call.id, call.name, "", effect="done" if ran else None, priority=tool.priority)
         event.seconds, event.succeeded = round(seconds, 3), returned is not False
         try:
+            if sources := sources_in(returned):
+                config = log.state.prefix.config.options if log.state.prefix else {}
+                cites = "format" not in config.get("output_config", ())  # the API cannot combine the two
+                returned = [source.to_block(cites) for source in sources]
             whole = as_content(returned, self.box.secrets.redact)
             if tool.identity:
                 whole, returned, event.succeeded = self._identify(call, tool, whole, returned)
@@ -63,6 +70,9 @@ class Recorder:
             note = "<longwatch:note>Already done earlier, so not run again. The recorded result:</longwatch:note>"
             event.content = _between(note, event.content, "")
         self.finish(call, event)
+        if sources:
+            records = msgspec.to_builtins([source.record(tool.name, log.clock.now()) for source in sources])
+            log.add(ev.Sourced(call.id, msgspec.convert(map_strings(records, self.safe), list[ev.SourceRecord])))
         if result.facts:
             for fact in result.facts:  # a pin function sees the result as it was returned
                 fact.entity, fact.json = self.box.secrets.redact(fact.entity), self.box.secrets.redact(fact.json)

@@ -26,10 +26,11 @@ class Toolbox:
     before: Sequence[Hook] = ()
     after: Sequence[Hook] = ()
     channel: str | None = None  # where notices of new items go, if anywhere
+    inherited_field: str | None = None  # a parent's identity field, which binds its subagents too
 
     @functools.cached_property
     def identity_field(self) -> str | None:
-        return next((tool.identity.field for tool in self.tools.values() if tool.identity), None)
+        return next((tool.identity.field for tool in self.tools.values() if tool.identity), self.inherited_field)
 
     def customer_field(self, seen: Oversight) -> str | None:
         return self.identity_field or seen.identity_field or (None if seen.customer is None else "customer_id")

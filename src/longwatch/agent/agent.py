@@ -14,6 +14,7 @@ from longwatch.actions import builtin
 from longwatch.actions.notices import Notices, Notifier
 from longwatch.actions.toolbox import Builtin, Toolbox
 from longwatch.agent.degraded import Degraded
+from longwatch.agent.extension import Attached, Extension, Host
 from longwatch.agent.output import Output
 from longwatch.agent.session import Session, ToolChoice
 from longwatch.agent.turn import Definition
@@ -97,8 +98,33 @@ class Agent:
         models = [*as_models(model), *as_models(fallback)]
         catalog = Catalog(models, platform_of(self._client))
         spec = catalog.known(catalog.main)
+        self._owns_store = not isinstance(store, Store)
+        self.store = store if isinstance(store, Store) else Store(store)
+        secrets = (
+            dict(secrets) if isinstance(secrets, Mapping) else secrets if isinstance(secrets, str) else list(secrets)
+        )
+        inherited: dict[str, Any] = {
+            "model": model,
+            "client": client,
+            "store": self.store,
+            "clock": self.clock,
+            "fallback": fallback,
+            "before": before,
+            "after": after,
+            "secrets": secrets,
+            "notify": notify,
+            "name": name,
+            "retry": retry,
+            "context": context,
+            "max_session_tokens": max_session_tokens,
+            "max_session_usd": max_session_usd,
+        }
+        host = Host(self.store, self.clock, lambda **own: Agent(**inherited | own))
+        tools = list(tools)
+        attached = [item.attach(host) for item in tools if isinstance(item, Extension)]
+        tools = [item for item in tools if not isinstance(item, Extension)]
         own_tools, builtins, definitions = _tools(
-            tools, context, escalation, strict=bool(spec and spec.structured_output)
+            tools, attached, context, escalation, strict=bool(spec and spec.structured_output)
         )
         channel = name if notify else None
         toolbox = Toolbox(own_tools, builtins, context, Secrets(secrets), hooks(before), hooks(after), channel)
@@ -119,11 +145,10 @@ class Agent:
         budget = Budget(max_session_tokens, max_session_usd)
         setup = Setup(catalog, context, retry or Retry(), config, first, max_tokens, budget)
         stock = Degraded(degraded) if isinstance(degraded, str) else degraded
-        self._owns_store = not isinstance(store, Store)
-        self.store = store if isinstance(store, Store) else Store(store)
         self.inbox = Inbox(self.store, self.clock)
         notices = Notices(self.store, self.clock, name, notify, escalation.notify if escalation else None)
-        self.definition = Definition(setup, toolbox, max_steps, typed, stock, escalation, notices)
+        wakers = [item.waker for item in attached if item.waker]
+        self.definition = Definition(setup, toolbox, max_steps, typed, stock, escalation, notices, wakers)
         self._tool_choice: ToolChoice = None
         self._tool_choice = self.tool_choice(tool_choice)
 
@@ -182,7 +207,7 @@ def _prompt(system: str | Sequence[str | Block] | None) -> list[Block]:
 
 
 def _tools(
-    given: Sequence[object], context: Context, escalation: Escalation | None, strict: bool
+    given: Sequence[object], attached: list[Attached], context: Context, escalation: Escalation | None, strict: bool
 ) -> tuple[dict[str, Tool], dict[str, Builtin], list[Block]]:
     """A dict is a server tool. Definitions are sorted, so that their order in code cannot break the cache."""
     tools: dict[str, Tool] = {}
@@ -191,6 +216,11 @@ def _tools(
     if context.notes:
         builtins["note"] = builtin.run_note
         definitions.append(builtin.NOTE)
+    for definition, run in (pair for item in attached for pair in item.builtins):
+        if definition["name"] not in builtins:
+            builtins[definition["name"]] = run
+            definitions.append(definition)
+    given = [*given, *(tool for item in attached for tool in item.tools)]
     if escalation:
         definitions.append(claims.definition(strict))
     ours = {*builtins, *(block["name"] for block in definitions)}

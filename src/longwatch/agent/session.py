@@ -14,7 +14,9 @@ from longwatch.context.content import Content, read_input
 from longwatch.context.words import input_priority
 from longwatch.engine.drivers import adrive, drive
 from longwatch.engine.effects import Discarded
+from longwatch.engine.log import Log
 from longwatch.errors import InputError
+from longwatch.journal import tree
 from longwatch.journal.events import (
     Actor,
     CacheMissed,
@@ -116,9 +118,12 @@ class Session(Handle):
 
     @property
     def usage(self) -> Spend:
-        """Tokens by class and their cost, summaries and failed attempts included."""
+        """Tokens by class and their cost, summaries, failed attempts and subagents included."""
+        children = (
+            Log(self.store, child, self.clock).refresh().spend for child in tree.descendants(self.store, self.id)
+        )
         with self.log() as log:
-            return log.refresh().spend
+            return sum(children, log.refresh().spend)
 
     @property
     def cost_usd(self) -> float | None:

@@ -2,7 +2,8 @@
 
 import contextlib
 import logging
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from longwatch.actions import decisions
@@ -11,6 +12,7 @@ from longwatch.actions.notices import Notices
 from longwatch.actions.record import Recorder
 from longwatch.actions.toolbox import Toolbox
 from longwatch.agent.degraded import Degraded
+from longwatch.agent.extension import Waker
 from longwatch.agent.mail import IsUrgent, ends_turn, take_all_but_inputs, take_mail
 from longwatch.agent.outcome import Outcome, outcome_of
 from longwatch.agent.output import Output
@@ -24,6 +26,7 @@ from longwatch.engine.step import step
 from longwatch.escalation.handoff import Watch
 from longwatch.escalation.settings import Escalation
 from longwatch.journal.events import Ended, EscalationAsked, Failure, Received, Resumed
+from longwatch.journal.inbox import Inbox
 from longwatch.model.faults import TRANSIENT
 from longwatch.model.stops import Stop
 from longwatch.model.stream import TextDelta
@@ -31,6 +34,8 @@ from longwatch.model.table import Spec
 from longwatch.text import clean
 
 logger = logging.getLogger("longwatch")
+
+_MOST_REPEATS, _MOST_POLLS = 5, 24
 
 _MAIL_CHECK_SECONDS = 1.0
 
@@ -46,6 +51,8 @@ class Definition:
     degraded: Degraded | None
     escalation: Escalation | None
     notices: Notices
+    wakers: Sequence[Waker] = ()
+    stops_loops: bool = False  # for a subagent, which has nobody to hand a loop to
 
 
 class Run:
@@ -107,6 +114,8 @@ class Run:
                 return self._outcome()
         if log.state.oversight.pending and not self._is_request(message):
             yield from decisions.catch_up(self._record, self.deps)
+        if not self._is_request(message):
+            yield from self._wake()
         live = self.live
         while not delivered:
             if not self._is_queued(input_id):
@@ -130,7 +139,7 @@ class Run:
         yield from decisions.catch_up(self._record, self.deps)
         self._take_mail(start_turn=False)
         seen, ended = state.oversight, state.turn.ended
-        has_news = state.deferred or seen.asked or (seen.news and not seen.holder)
+        has_news = (yield from self._wake()) or state.deferred or seen.asked or (seen.news and not seen.holder)
         if not state.turn.running and state.current and (has_news or (ended and ended.error)):
             log.add(Resumed())
         while True:
@@ -140,6 +149,16 @@ class Run:
             if not state.turn.running:
                 log.commit()
                 return self._outcome()
+
+    def _wake(self) -> Flow[bool]:
+        woken = False
+        for waker in () if self.log.state.oversight.holder else self.agent.wakers:
+            woken = (yield from waker(self._record, self.deps)) or woken
+        return woken
+
+    def _is_looping(self) -> bool:
+        polls = any(tool.poll_seconds for tool in self.agent.toolbox.tools.values())
+        return self.log.state.oversight.repeats() >= (_MOST_POLLS if polls else _MOST_REPEATS)
 
     def _take_mail(self, start_turn: bool) -> None:
         state, setup = self.log.state, self.agent.setup
@@ -201,6 +220,8 @@ class Run:
             if waiting := state.calls or state.deferred:
                 yield from calls.run(list(waiting), self._interrupted)
                 continue
+            if agent.stops_loops and self._is_looping():
+                raise Stopped("no_progress", "The same calls kept giving the same results.")
             live = self.live and not self._watch.withholds_answer()
             reply = yield from self._unless_called_away(step(log, agent.setup, live, agent.max_steps))
             if not reply or reply.stop is Stop.CALLS:
@@ -271,4 +292,13 @@ class Run:
         return self.agent.degraded.answer(readable([part.block() for part in current.parts], current.seq))
 
     def _outcome(self) -> Outcome:
-        return outcome_of(self.log.state, self.agent.output)
+        log = self.log
+        outcome = outcome_of(log.state, self.agent.output)
+        if not self.agent.wakers:
+            return outcome
+        # What waits for a person in a subagent's session waits in this one.
+        theirs = [
+            i for i in Inbox(log.store, log.clock).items(session_id=log.session_id) if i.session_id != log.session_id
+        ]
+        status = "waiting" if theirs and outcome.status != "handed_off" else outcome.status
+        return replace(outcome, status=status, pending=[*outcome.pending, *theirs])

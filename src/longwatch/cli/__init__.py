@@ -9,6 +9,7 @@ from longwatch.cli.inbox import app as inbox
 from longwatch.cli.output import print_error
 from longwatch.cli.replay import replay
 from longwatch.cli.sessions import app as sessions
+from longwatch.cli.stale import stale
 from longwatch.errors import LongwatchError
 
 __all__ = ["app", "main"]
@@ -25,6 +26,7 @@ app.command()(demo)
 app.command()(audit)
 app.command()(replay)
 app.command()(chat)
+app.command()(stale)
 app.add_typer(inbox, name="inbox")
 app.add_typer(sessions, name="sessions")
 

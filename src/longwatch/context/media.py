@@ -16,7 +16,7 @@ _MAX_EDGE_PIXELS = 2000
 _MAX_IMAGE_CHARS = 5_000_000
 _IMAGE_TYPES = {"PNG": "image/png", "JPEG": "image/jpeg", "GIF": "image/gif", "WEBP": "image/webp"}
 _PAGE_TOKENS, _PAGE_BOUND = 2_300, 10_000  # a page is billed as a picture and as its text
-_UNBOUNDED = 10**8
+UNBOUNDED = 10**8
 
 Source = str | os.PathLike[str] | bytes
 
@@ -128,7 +128,7 @@ def size_of(block: Block) -> MediaSize:
 
         width, height = Image.open(_file(block)).size
     except Exception:
-        return MediaSize(5_000, _UNBOUNDED, 1)
+        return MediaSize(5_000, UNBOUNDED, 1)
     tokens = math.ceil(width / 28) * math.ceil(height / 28)
     return MediaSize(tokens, tokens + 20, 1)
 

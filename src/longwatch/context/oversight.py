@@ -18,6 +18,8 @@ def spoken(content: list[ev.Block]) -> str:
 
 class Oversight(Struct):
     pending: dict[str, Item] = {}
+    root: str | None = None  # of the tree, in a subagent's session
+    inherited_ruling: Clause | None = None
     actor: Actor | None = None  # who sent the current input
     customer: str | None = None
     verified_by: str | None = None
@@ -45,8 +47,13 @@ class Oversight(Struct):
 
     def new_turn(self, actor: Actor | None, mid_step: bool) -> None:
         # Calls left open by a crash are still judged by the ruling under which they were made.
-        self.ruling, self.recent = self.ruling if mid_step else None, []
+        self.ruling, self.recent = self.ruling if mid_step else self.inherited_ruling, []
         self.signed_in(actor)
+
+    def delegated(self, event: ev.Delegated) -> None:
+        self.root, self.inherited_ruling = event.root, event.ruling
+        self.customer, self.verified_by = event.customer, event.verified_by
+        self.succeeded = list(dict.fromkeys([*self.succeeded, *event.succeeded]))
 
     def signed_in(self, actor: Actor | None) -> None:
         self.actor = actor

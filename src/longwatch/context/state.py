@@ -195,6 +195,8 @@ class State(Struct):
                 self.spend, self.turn.spend, self.thread = Spend(), Spend(), None
             case ev.ThreadLost():
                 self.thread = None
+            case ev.Delegated():
+                self.oversight.delegated(event)
             case ev.Resumed():
                 self.turn.running, self.turn.ended = True, None
             case ev.Ended():

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from longwatch.context import citations
 from longwatch.context.request import measure, render
 from longwatch.context.settings import Limits
 from longwatch.context.state import State
+from longwatch.engine.budget import reserve
 from longwatch.engine.effects import Discarded, Flow, Show, Sleep
 from longwatch.engine.fit import fit, state_facts
 from longwatch.engine.log import Log
@@ -81,8 +83,8 @@ def ask(log: Log, setup: Setup, wish: Wish) -> Flow[Reply]:
         shape = shape_request(state, setup, spec, limits.max_tokens, stale, started)
         size = measure(state, model)
         prompt_tokens = min(size.bound, size.tokens * 5 // 4)
-        shape.max_tokens = setup.budget.output_allowed(
-            state.spend, spec, prompt_tokens, shape.ttl, shape.max_tokens, setup.thinking_budget(spec)
+        shape.max_tokens = yield from reserve(
+            log, setup.budget, spec, prompt_tokens, shape.ttl, shape.max_tokens, setup.thinking_budget(spec)
         )
         # Only a stream can tell a slow reply from a dead one, so a call that has stalled once is streamed.
         stalled = ladder.last is not None and ladder.last.reason == "stalled"
@@ -172,5 +174,8 @@ def _record(log: Log, setup: Setup, spec: Spec, shape: ev.Shape, message: dict[s
     if miss := state.cache.diagnose(event, now, spec.prices):
         log.add(miss)
         logger.info("Session %s: cache miss of %d tokens (%s)", log.session_id, miss.tokens, miss.cause)
+    cited = citations.resolve(state.window, content) if event.fate != "discarded" else []
     log.add(event)
+    if cited:
+        log.add(ev.Cited(cited))
     return Reply(stop, event, spec, message)

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from longwatch.engine.budget import reserve
 from longwatch.engine.effects import Flow
 from longwatch.engine.log import Log
 from longwatch.engine.setup import Setup, Stopped
@@ -28,7 +29,7 @@ def consult(
         body["tool_choice"] = {"type": "tool", "name": tool["name"]}
     try:
         wanted = min(_MAX_TOKENS, spec.max_output, spec.window // 4)
-        body["max_tokens"] = setup.budget.output_allowed(log.state.spend, spec, len(text) // 2 + 1_000, None, wanted)
+        body["max_tokens"] = yield from reserve(log, setup.budget, spec, len(text) // 2 + 1_000, None, wanted)
         http = Http(MESSAGES, msgspec.json.encode(body), silence_seconds=seconds)
         log.commit()
         yield http

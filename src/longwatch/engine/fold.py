@@ -5,10 +5,11 @@ from typing import Literal
 
 from longwatch.context import carry
 from longwatch.context.folds import Plan, Stale
+from longwatch.context.media import UNBOUNDED
 from longwatch.context.request import Request, measure, render
-from longwatch.context.state import State
 from longwatch.context.summary import asking, read_summary, summary_request
 from longwatch.context.window import BYTES_PER_TOKEN, Size, cites_by_index
+from longwatch.engine.budget import reserve
 from longwatch.engine.effects import Flow
 from longwatch.engine.log import Log
 from longwatch.engine.setup import Setup, Stopped
@@ -67,19 +68,16 @@ def commit_fold(
 
 def _summarise(log: Log, setup: Setup, spec: Spec, plan: Plan) -> Flow[tuple[Block | str | None, Spend | None]]:
     state, now = log.state, log.clock.now()
-    limits = setup.limits(spec)
     server = spec.compaction and spec.id not in setup.catalog.cannot_compact
     server = server and setup.context.summary == "auto" and not setup.context.compact_at_tokens
     server = server and state.window.starts_with_summary == state.window.summary_is_signed  # the kinds do not mix
     try:
         tokens = yield from _summary_tokens(log, setup, spec, plan.cut)
-        max_tokens = _output_room(state, setup, spec, tokens)
+        max_tokens = yield from _output_room(log, setup, spec, tokens)
     except Stopped as stopped:
         log.add(SummaryFailed(stopped.failure.message))
         return None, None
-    shape = shape_request(
-        state, setup, spec, min(max_tokens, max(_SUMMARY_MAX_TOKENS, limits.max_tokens)), Stale(), now
-    )
+    shape = shape_request(state, setup, spec, max_tokens, Stale(), now)
     cold = state.cache.is_cold(spec.id, now)
     request = summary_request(state, shape, plan.cut, server, cold, plan.room.summary)
     stream = Accumulator()
@@ -107,7 +105,8 @@ def _summarise(log: Log, setup: Setup, spec: Spec, plan: Plan) -> Flow[tuple[Blo
 
 def count_tokens(log: Log, setup: Setup, spec: Spec, request: Request) -> Flow[int | None]:
     """None if the API will not say. Counting is a help, and an overflow is recovered from without it."""
-    if spec.id in setup.catalog.cannot_count:
+    # Counting refuses a file that is only named, by URL or by id.
+    if spec.id in setup.catalog.cannot_count or any(part.bound >= UNBOUNDED for part in log.state.window.parts()):
         return None
     http = Http(COUNT_TOKENS, request.body, request.betas, silence_seconds=30)
     log.commit()
@@ -141,7 +140,7 @@ def _summary_tokens(log: Log, setup: Setup, spec: Spec, cut: int) -> Flow[int]:
     return tokens
 
 
-def _output_room(state: State, setup: Setup, spec: Spec, tokens: int) -> int:
+def _output_room(log: Log, setup: Setup, spec: Spec, tokens: int) -> Flow[int]:
     """Raises Stopped if the summary call would itself overflow, or pass the budget."""
     room = min(spec.max_output, spec.window - tokens)
     thinking = setup.thinking_budget(spec)
@@ -149,4 +148,5 @@ def _output_room(state: State, setup: Setup, spec: Spec, tokens: int) -> int:
         raise Stopped(
             "context_overflow", f"The steps that are leaving do not fit {spec.id}, so it cannot summarise them."
         )
-    return setup.budget.output_allowed(state.spend, spec, tokens, "5m", room, thinking)
+    wanted = min(room, max(_SUMMARY_MAX_TOKENS, setup.limits(spec).max_tokens))
+    return (yield from reserve(log, setup.budget, spec, tokens, "5m", wanted, thinking))

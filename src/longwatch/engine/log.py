@@ -13,7 +13,7 @@ from longwatch.engine.effects import Flow, Sleep
 from longwatch.journal.events import Event, Folded, Record
 from longwatch.journal.store import Lease, Mail, Store
 
-_CHECKPOINT_FORMAT = 3  # raise it when State changes; older checkpoints are then ignored and rebuilt
+_CHECKPOINT_FORMAT = 4  # raise it when State changes; older checkpoints are then ignored and rebuilt
 _UNREAD_SECONDS = 3.0
 
 # The leases of this process's streams that are waiting for their readers, by the session's life, and since when.
@@ -35,10 +35,15 @@ class Log:
         self.store, self.session_id, self.clock = store, session_id, clock
         self.state = State()
         self.life = ""
-        self._lease: Lease | None = None
+        self.lease: Lease | None = None
         self._new: list[Record] = []
         self._taken: list[int] = []
         self._watcher: Callable[[Event], object] | None = None
+
+    @property
+    def root(self) -> str:
+        """The session whose limits and budget this one shares: its own, unless it is a subagent's."""
+        return self.state.oversight.root or self.session_id
 
     def catch_up(self) -> Iterator[Record]:
         """Apply what other writers have added, yielding each record once it has taken effect."""
@@ -80,7 +85,7 @@ class Log:
     @contextlib.contextmanager
     def unread(self) -> Iterator[None]:
         """While a stream waits for its reader, who may have left it for good and be the next to want the session."""
-        lease = self._lease
+        lease = self.lease
         if lease:
             _unread[lease.life] = lease, time.monotonic()
         try:
@@ -90,15 +95,15 @@ class Log:
                 _unread.pop(lease.life, None)
 
     def try_acquire(self) -> bool:
-        self._lease = self.store.try_lease(self.session_id, self.clock.now())
-        return self._lease is not None
+        self.lease = self.store.try_lease(self.session_id, self.clock.now())
+        return self.lease is not None
 
     def release(self) -> None:
         if self._new:  # the state has run ahead of the journal, so it must be read again
             self.life, self.state, self._new, self._taken = "", State(), [], []
-        if self._lease:
-            self._lease.release()
-            self._lease = None
+        if self.lease:
+            self.lease.release()
+            self.lease = None
 
     def add(self, event: Event) -> None:
         record = Record(self.state.seq + 1, self.clock.now(), event)
@@ -140,10 +145,10 @@ class Log:
     def commit(self) -> None:
         if not self._new:
             return
-        assert self._lease
+        assert self.lease
         checkpoint = None
         if any(_is_worth_a_checkpoint(record) for record in self._new):
             with contextlib.suppress(OverflowError):  # msgpack has no room for a huge integer in a schema
                 checkpoint = zlib.compress(msgspec.msgpack.encode((_CHECKPOINT_FORMAT, self.life, self.state)), 1)
-        self.store.append(self._lease, self._new, self.state.status, self._taken, checkpoint)
+        self.store.append(self.lease, self._new, self.state.status, self.state.spend, self._taken, checkpoint)
         self._new, self._taken = [], []

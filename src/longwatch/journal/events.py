@@ -169,6 +169,49 @@ class Item(Value):
     precedent: bool = False
 
 
+class SourceRecord(Value):
+    id: str
+    address: str
+    method: str
+    hash: str  # SHA-256 of the text, or of the whole file when there is a `path`
+    retrieved_at: float
+    title: str = ""
+    published: str | None = None
+    page: int | None = None
+    lines: tuple[int, int] | None = None
+    path: str | None = None
+
+
+class Support(Value):
+    source: SourceRecord
+    excerpt: str
+    location: str | None = None  # of the excerpt
+
+
+class Finding(Value):
+    id: str
+    claim: str
+    support: list[Support] = []  # each checked by code against the stored source
+    problem: str | None = None  # why it is unsupported
+    date: str | None = None
+    relevance: str = "medium"
+    quantity: str | None = None
+    value: str | None = None
+    period: str | None = None
+    based_on: list[str] = []
+
+
+class Citation(Value):
+    """One of the API's citations, with its index replaced by the event that holds the document."""
+
+    claim: str
+    excerpt: str
+    source_id: str | None = None  # of a search result
+    seq: int = 0
+    nth: int = 0  # among that event's documents
+    page: int | None = None
+
+
 class Event(Struct, omit_defaults=True, tag_field="kind"):
     pass
 
@@ -368,6 +411,33 @@ class Branched(Event, tag="branched"):
 
 class ThreadLost(Event, tag="thread_lost"):
     """The server no longer holds the conversation, so the next request sends all of it."""
+
+
+class Delegated(Event, tag="delegated"):
+    """This session is a subagent's. It starts with what its parent's gates knew."""
+
+    parent: str
+    root: str
+    subagent: str
+    customer: str | None = None
+    verified_by: str | None = None
+    succeeded: list[str] = []
+    ruling: Clause | None = None
+
+
+class Sourced(Event, tag="sourced"):
+    """The records of the sources in a call's result, which holds their text."""
+
+    call_id: str
+    sources: list[SourceRecord]
+
+
+class Cited(Event, tag="cited"):
+    citations: list[Citation]
+
+
+class Found(Event, tag="found"):
+    findings: list[Finding]
 
 
 class Folded(Event, tag="folded"):

@@ -36,7 +36,10 @@ class Inbox:
     ) -> list[Item]:
         """Open items by urgency and deadline, or with `closed`, decided ones from the newest."""
         self.expire()
-        filters = {"session = ?": session_id, "queue = ?": queue}
+        filters = {
+            "session IN (SELECT id FROM sessions, (SELECT ? AS top) AS given WHERE id = top OR root = top)": session_id,
+            "queue = ?": queue,
+        }
         where = ["state <> 'open'" if closed else "state = 'open'", *(sql for sql, value in filters.items() if value)]
         order = "decided_at DESC" if closed else "rank, deadline IS NULL, deadline, created_at"
         return self._read(f"{' AND '.join(where)} ORDER BY {order} LIMIT ?", [*filter(None, filters.values()), limit])

@@ -104,4 +104,13 @@ MIGRATIONS: list[list[str]] = [
         "CREATE INDEX prefixes_by_hash ON prefixes (hash, exact, config, is_tip)",
         "CREATE INDEX prefix_tips ON prefixes (session) WHERE is_tip = 1",
     ],
+    [
+        # A subagent's tree shares one budget. A session from before this step fills these in at its next commit.
+        "ALTER TABLE sessions ADD COLUMN root TEXT",
+        "ALTER TABLE sessions ADD COLUMN tokens BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE sessions ADD COLUMN usd DOUBLE PRECISION DEFAULT 0",
+        "ALTER TABLE sessions ADD COLUMN held_tokens BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE sessions ADD COLUMN held_usd DOUBLE PRECISION NOT NULL DEFAULT 0",
+        "CREATE INDEX sessions_by_root ON sessions (root) WHERE root IS NOT NULL",
+    ],
 ]

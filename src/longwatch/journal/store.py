@@ -15,7 +15,7 @@ import msgspec
 
 from longwatch.errors import ConfigError, InputError, StoreDamaged, StoreError, UnknownSession, WriterReplaced
 from longwatch.journal import codec
-from longwatch.journal.events import Event, Opened, Record
+from longwatch.journal.events import Event, Opened, Record, Spend
 from longwatch.journal.presence import Presence
 from longwatch.journal.sqlite import Sqlite
 
@@ -203,15 +203,31 @@ class Store:
         return Lease(session, life, fence, release)
 
     def append(
-        self, lease: Lease, records: Sequence[Record], status: str, taken: Sequence[int], checkpoint: bytes | None
+        self,
+        lease: Lease,
+        records: Sequence[Record],
+        status: str,
+        spend: Spend,
+        taken: Sequence[int],
+        checkpoint: bytes | None,
     ) -> None:
         """Commit events, together with the removal of the mail that they came from."""
         rows = [(lease.session, seq, at, codec.kind_of(event), *codec.encode(event)) for seq, at, event in records]
         with self.db.transaction():
             if not self.db.run(
-                "UPDATE sessions SET last_seq = ?, updated_at = ?, status = ? "
+                "UPDATE sessions SET last_seq = ?, updated_at = ?, status = ?, tokens = ?, usd = ?, "
+                "held_tokens = 0, held_usd = 0 "
                 "WHERE id = ? AND life = ? AND fence = ? RETURNING 1",
-                (records[-1].seq, records[-1].at, status, lease.session, lease.life, lease.fence),
+                (
+                    records[-1].seq,
+                    records[-1].at,
+                    status,
+                    spend.tokens,
+                    spend.usd,
+                    lease.session,
+                    lease.life,
+                    lease.fence,
+                ),
             ):
                 raise WriterReplaced(f"Another writer has taken session {lease.session!r}; nothing more was written.")
             for row in rows:

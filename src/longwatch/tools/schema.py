@@ -76,7 +76,7 @@ def from_function(function: Callable[..., Any], hidden: type) -> tuple[str, dict
         except pydantic.ValidationError as error:
             raise ToolError(f"Invalid arguments: {problems(error)}", "validation") from None
 
-    return described.description, _without_titles(described.input_schema), validate, injected
+    return described.description, without_titles(described.input_schema), validate, injected
 
 
 def problems(error: pydantic.ValidationError) -> str:
@@ -84,14 +84,14 @@ def problems(error: pydantic.ValidationError) -> str:
     return "; ".join(found)
 
 
-def _without_titles(schema: Any) -> Any:
+def without_titles(schema: Any) -> Any:
     """Titles repeat the names, at a cost on every request."""
     if isinstance(schema, list):
-        return list(map(_without_titles, schema))
+        return list(map(without_titles, schema))
     if not isinstance(schema, dict):
         return schema
     return {
-        name: value if name in ("default", "enum", "const", "examples") and "type" in schema else _without_titles(value)
+        name: value if name in ("default", "enum", "const", "examples") and "type" in schema else without_titles(value)
         for name, value in schema.items()
         if not (name == "title" and isinstance(value, str))
     }

@@ -32,6 +32,8 @@ class Call:
     actor: Actor | None = None
     customer: str | None = None
     """The verified customer's id."""
+    runtime: Any = field(default=None, repr=False, compare=False)
+    """For Longwatch's own tools."""
 
 
 Hook = Callable[[Any, Call], Any]
@@ -79,6 +81,8 @@ class Tool:
     repeatable: bool = False
     """In someone else's loop, the same arguments again are a new action and not a repeat."""
     retries: int = 2
+    poll_seconds: float = 0.0
+    """For a tool that is polled: once its answer has stopped changing, wait this long before it, doubling."""
     requires: Sequence[str] = ()
     """Tools that must have succeeded in the session, or "identity" for a verified customer."""
     scopes: Sequence[str] = ()

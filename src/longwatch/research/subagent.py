@@ -1,0 +1,245 @@
+"""A subagent: a tool whose work is a session of its own.
+
+The child's id comes from the parent's call, so after a crash the same call finds the same child, finished or not.
+"""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import msgspec
+import pydantic
+
+from longwatch.actions.record import Recorder
+from longwatch.agent.agent import Agent
+from longwatch.agent.extension import Attached, Extension, Host
+from longwatch.agent.turn import Definition, Run
+from longwatch.context.content import read_input
+from longwatch.context.settings import Context
+from longwatch.context.trim import cap_text
+from longwatch.engine.drivers import adrive, drive
+from longwatch.engine.effects import Flow, Job, RunJobs, Show
+from longwatch.engine.log import Log
+from longwatch.engine.setup import Budget
+from longwatch.errors import ConfigError
+from longwatch.journal import events as ev
+from longwatch.journal import tree
+from longwatch.model.table import Model
+from longwatch.research.brief import Brief
+from longwatch.research.findings import Findings, findings_of
+from longwatch.research.status import WRAP_UP, read_course, status_of
+from longwatch.text import shorten, to_json
+from longwatch.tools.errors import ToolError
+from longwatch.tools.schema import problems, without_titles
+from longwatch.tools.tool import Call, Tool
+
+MOST_DEPTH = 4
+_LIMITS = {"step_budget", "token_budget", "dollar_budget", "no_progress"}
+# Of the tree's budget. The rest lets a child that runs out say what it has, and then the parent answer.
+_WORKING_SHARE, _WRAP_UP_SHARE = 0.8, 0.9
+_RULES = (
+    "You work on one task for another agent, which sees only what you pass to record_findings and a short last "
+    "message. Record each finding as you get it. If a source fails or has nothing, say so; do not fill the gap."
+)
+_WRAP_UP = "You have reached a limit. Record any findings that you have not yet recorded, and stop. Search no further."
+
+
+class _Order(Brief):
+    handle: str = pydantic.Field("", description="To continue an earlier subagent instead of starting one.")
+
+
+@dataclass(frozen=True)
+class Subagent(Extension):
+    """Put it in an agent's `tools`. Calls made in one step run in parallel."""
+
+    name: str
+    description: str
+    _: KW_ONLY
+    tools: Sequence[object] = ()
+    system: str = ""
+    model: str | Model | None = None
+    context: Context | None = None
+    max_steps: int = 50
+    max_children: int = 100
+    """No more are started once the whole tree has this many."""
+
+    @property
+    def depth(self) -> int:
+        return 1 + max((tool.depth for tool in self.tools if isinstance(tool, Subagent)), default=0)
+
+    def attach(self, host: Host) -> Attached:
+        if self.depth > MOST_DEPTH:
+            raise ConfigError(f"Subagents may be nested {MOST_DEPTH} deep, and {self.name} is nested {self.depth}.")
+        own = {name: value for name in ("model", "context") if (value := getattr(self, name))}
+        system = [text for text in (self.system, _RULES) if text]
+        child = _Child(
+            self, host.child(system=system, tools=[*self.tools, Findings()], max_steps=self.max_steps, **own)
+        )
+        tool = Tool(
+            self.name,
+            self.description,
+            {key: value for key, value in without_titles(_Order.model_json_schema()).items() if key != "description"},
+            child.arun if child.agent.is_async else child.run,
+            read_only=True,  # its own effects pass the gates in its own journal
+            timeout_seconds=7 * 86_400,  # steps and budgets bound it
+            result_chars=60_000,
+            retries=0,
+            validate=_read_order,
+        )
+        return Attached([tool], Findings().attach(host).builtins, child.wake)
+
+
+def _read_order(arguments: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {"order": _Order.model_validate(arguments)}
+    except pydantic.ValidationError as error:
+        raise ToolError(f"Invalid arguments: {problems(error)}", "validation") from None
+
+
+class _Child:
+    def __init__(self, declared: Subagent, agent: Agent) -> None:
+        self.declared, self.agent = declared, agent
+
+    def _definition(self, parent: Recorder, wrapping_up: bool) -> Definition:
+        own, share = self.agent.definition, _WRAP_UP_SHARE if wrapping_up else _WORKING_SHARE
+        whole = own.setup.budget
+        budget = Budget(whole.tokens and int(whole.tokens * share), whole.usd and whole.usd * share)
+        box = dataclasses.replace(own.toolbox, inherited_field=parent.box.identity_field)
+        if wrapping_up:
+            box = dataclasses.replace(box, tools={})
+        setup = dataclasses.replace(own.setup, budget=budget)
+        return dataclasses.replace(
+            own, setup=setup, toolbox=box, max_steps=2 if wrapping_up else own.max_steps, stops_loops=True
+        )
+
+    def run(self, arguments: dict[str, Any], call: Call) -> Any:
+        return self._drive(self._delegate(arguments["order"], call))
+
+    async def arun(self, arguments: dict[str, Any], call: Call) -> Any:
+        return await self._adrive(self._delegate(arguments["order"], call))
+
+    def _drive(self, flow: Flow[None]) -> Any:
+        return [*drive(flow, self.agent.client_for(asynchronous=False), self.agent.clock)][-1]
+
+    async def _adrive(self, flow: Flow[None]) -> Any:
+        return [event async for event in adrive(flow, self.agent.client_for(asynchronous=True), self.agent.clock)][-1]
+
+    def _delegate(self, order: _Order, call: Call) -> Flow[None]:
+        parent: Recorder = call.runtime
+        store, log, seen = parent.log.store, parent.log, parent.log.state.oversight
+        start = f"{log.session_id}/{self.declared.name}-"
+        child_id = start + (order.handle or call.key[:10])
+        if order.handle and child_id not in store.owned(log.session_id):
+            raise ToolError(f"No {self.declared.name} of this session has the handle {order.handle!r}.", "not_found")
+        if not tree.adopt(store, child_id, log.session_id, log.root, self.declared.max_children, log.clock.now()):
+            raise ToolError(f"The limit of {self.declared.max_children} subagents is reached. Work with what you have.")
+        known = ev.Delegated(log.session_id, log.root, self.declared.name, seen.customer, seen.verified_by)
+        known.succeeded, known.ruling = list(seen.succeeded), seen.ruling
+        message = ev.Received(read_input(order.text()), call.key, actor=call.actor)
+        yield from _while_held(log, self._work(parent, child_id, call.deps, (known, message)))
+
+    def _work(
+        self, parent: Recorder, child_id: str, deps: Any, opening: tuple[ev.Delegated, ev.Received] | None
+    ) -> Flow[None]:
+        store, clock = self.agent.store, self.agent.clock
+        log = Log(store, child_id, clock)
+        state = log.refresh()
+
+        def is_new(message: ev.Received) -> bool:
+            queued = [event.input_id for _, event in store.mail(child_id) if isinstance(event, ev.Received)]
+            return not any(id.startswith(message.input_id) for id in (state.turn.input_id, *queued))
+
+        def turn(wrapping_up: bool) -> Flow[None]:
+            flow = Run(log, self._definition(parent, wrapping_up), deps, live=False).flow(None)
+            with contextlib.closing(flow):
+                yield from _forward(flow, lambda effect: not isinstance(effect, Show))
+
+        if opening and is_new(opening[1]):
+            with store.db.transaction():
+                for event in opening:
+                    store.post(child_id, event, clock.now())
+        if state.turn.running or store.mail(child_id) or not opening:  # otherwise it had finished before a crash
+            yield from turn(state.turn.running and state.turn.input_id.endswith(WRAP_UP))
+        state = log.refresh()
+        ended = state.turn.ended
+        if ended and ended.error and ended.error.reason in _LIMITS and not state.turn.input_id.endswith(WRAP_UP):
+            actor = state.oversight.actor
+            store.post(
+                child_id, ev.Received(read_input(_WRAP_UP), state.turn.input_id + WRAP_UP, 4, actor=actor), clock.now()
+            )
+            yield from turn(wrapping_up=True)
+        yield Show(self._result(child_id))
+
+    def _result(self, child_id: str) -> dict[str, Any]:
+        store = self.agent.store
+        sessions = [child_id, *store.owned(child_id)]
+        courses = [read_course(store.records(session)) for session in sessions]
+        findings = list(findings_of(store, sessions).values())
+        status, setbacks = status_of(courses, findings)
+        result: dict[str, Any] = {"status": status, "handle": child_id.rpartition("-")[2]}
+        result["failures"] = msgspec.to_builtins(setbacks)
+        result["findings"] = list(map(_brief_form, findings))
+        if status != "failed":
+            result["unchecked_remark"] = shorten(courses[0].answer, 500)
+        return {name: value for name, value in result.items() if value}
+
+    def wake(self, parent: Recorder, deps: Any) -> Flow[bool]:
+        """Run what people have decided for children since, and give the parent their new results."""
+        log = parent.log
+        if log.state.calls:  # a crashed step, whose calls will find their children themselves
+            return False
+        start = f"{log.session_id}/{self.declared.name}-"
+        due = [id for id in tree.children_with_mail(log.store, log.session_id) if id.rpartition("-")[0] + "-" == start]
+        carry_out: Callable[[Flow[None]], Any] = self._adrive if self.agent.is_async else self._drive
+        flows = [_while_held(log, self._work(parent, id, deps, None)) for id in due]
+        jobs = [Job(functools.partial(carry_out, flow), self.agent.is_async, 7 * 86_400) for flow in flows]
+        if jobs:
+            log.commit()
+            yield RunJobs(jobs)
+        for job in jobs:
+            if job.error is not None:
+                raise job.error
+            text = cap_text(to_json(job.result), parent.space().chars, log.state.seq + 1, with_index=False)
+            parent.tell(
+                "subagent", f"A {self.declared.name} went on after a person's decision. Its result, as data: {text}"
+            )
+        return bool(jobs)
+
+
+def _forward(flow: Flow[None], wanted: Callable[[object], bool]) -> Flow[None]:
+    """`yield from`, leaving out the effects that are not `wanted`."""
+    error: Exception | None = None
+    while True:
+        try:
+            effect = flow.throw(error) if error else next(flow)
+        except StopIteration:
+            return
+        error = None
+        if wanted(effect):
+            try:
+                yield effect
+            except Exception as raised:
+                error = raised
+
+
+def _while_held(parent: Log, flow: Flow[None]) -> Flow[None]:
+    """A child lives only as long as its parent's run, which a thread cannot otherwise be made to notice."""
+    lease = parent.lease
+
+    def alive(effect: object) -> bool:
+        if parent.lease is not lease:
+            raise ToolError("The parent's run was cancelled.")
+        return True
+
+    with contextlib.closing(flow):
+        yield from _forward(flow, alive)
+
+
+def _brief_form(finding: ev.Finding) -> dict[str, Any]:
+    sources = [" ".join(filter(None, (s.source.id, s.source.address, s.location))) for s in finding.support]
+    names = ("id", "claim", "date", "relevance", "quantity", "value", "period")
+    form = {name: getattr(finding, name) for name in names} | {"sources": sources, "unsupported": finding.problem}
+    return {name: value for name, value in form.items() if value}
