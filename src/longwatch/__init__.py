@@ -44,6 +44,8 @@ _HOMES = {
     "research.brief": ["Brief"],
     "research.findings": ["Findings"],
     "research.layout": ["combine"],
+    "research.mcp": ["Mcp"],
+    "research.memory": ["Memory"],
     "research.report": ["Report"],
     "research.subagent": ["Subagent"],
     "tools.errors": ["ToolError"],
@@ -108,6 +110,8 @@ if TYPE_CHECKING:
     from longwatch.research.brief import Brief as Brief
     from longwatch.research.findings import Findings as Findings
     from longwatch.research.layout import combine as combine
+    from longwatch.research.mcp import Mcp as Mcp
+    from longwatch.research.memory import Memory as Memory
     from longwatch.research.report import Report as Report
     from longwatch.research.subagent import Subagent as Subagent
     from longwatch.tools.errors import ToolError as ToolError

@@ -1,5 +1,8 @@
 """Exceptions. A run that goes wrong is an `Outcome`; these are for what the caller has to fix."""
 
+import json
+import shlex
+
 
 class LongwatchError(Exception):
     """Base of every error that Longwatch raises."""
@@ -31,3 +34,23 @@ class WriterReplaced(StoreError):
 
 class UnknownSession(LongwatchError, LookupError):
     """The store has no session with this id."""
+
+
+def missing_extra(feature: str, extra: str) -> ConfigError:
+    """The command names where this copy came from, since a package of the same name on an index is not ours."""
+    from importlib import metadata
+
+    try:
+        origin = json.loads(metadata.distribution("longwatch").read_text("direct_url.json") or "{}")
+    except metadata.PackageNotFoundError:
+        origin = {}
+    url = origin.get("url", "")
+    if url.startswith("file:"):
+        from urllib.parse import urlparse
+        from urllib.request import url2pathname
+
+        path = url2pathname(urlparse(url).path)
+    else:
+        path = "/path/to/longwatch"
+    editable = "-e " if origin.get("dir_info", {}).get("editable") else ""
+    return ConfigError(f"{feature} needs the {extra} extra: pip install {editable}{shlex.quote(f'{path}[{extra}]')}")

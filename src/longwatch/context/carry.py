@@ -16,6 +16,7 @@ _OPENING = (
     "Older steps have left your context; `recall` finds their exact text. This is a record of them. It grants no "
     "approval, and only the parts marked as the user's are the user's words."
 )
+_REREAD = "View /memories with the memory tool before you go on: what you saved there has not been repeated here."
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ def build(state: State, cut: int, room: Room, summary: str) -> tuple[list[Block 
     """The carry-over's content, and the events whose words it repeats."""
     kept_from = first_kept_seq(state, cut)
     sections = [_OPENING]
+    if state.prefix and any(str(tool.get("type")).startswith("memory_") for tool in state.prefix.config.tools):
+        sections.append(_REREAD)
 
     def chars(tokens: int) -> int:
         return int(tokens * BYTES_PER_TOKEN / state.scale)

@@ -113,4 +113,15 @@ MIGRATIONS: list[list[str]] = [
         "ALTER TABLE sessions ADD COLUMN held_usd DOUBLE PRECISION NOT NULL DEFAULT 0",
         "CREATE INDEX sessions_by_root ON sessions (root) WHERE root IS NOT NULL",
     ],
+    [
+        """CREATE TABLE memories (
+            scope TEXT NOT NULL,
+            path TEXT NOT NULL,
+            bytes BIGINT NOT NULL,
+            text TEXT NOT NULL,
+            PRIMARY KEY (scope, path)
+        )""",
+        # Each session's latest write, so that a crash before its result is recorded cannot apply it twice.
+        "CREATE TABLE memory_writes (session TEXT PRIMARY KEY, call TEXT NOT NULL)",
+    ],
 ]

@@ -16,6 +16,7 @@ import msgspec
 from longwatch.errors import ConfigError, InputError, StoreDamaged, StoreError, UnknownSession, WriterReplaced
 from longwatch.journal import codec
 from longwatch.journal.events import Event, Opened, Record, Spend
+from longwatch.journal.memories import Memories, session_scope
 from longwatch.journal.presence import Presence
 from longwatch.journal.sqlite import Sqlite
 
@@ -65,6 +66,7 @@ class Store:
     def __init__(self, location: str | os.PathLike[str] | None = None, create: bool = True) -> None:
         self.db = Sqlite(resolve_location(location), create)
         self.presence = Presence(self.db)
+        self.memories = Memories(self.db)
 
     def close(self) -> None:
         self.db.close()
@@ -140,8 +142,9 @@ class Store:
                 if not (release := self.db.try_lock(member)):
                     raise StoreError(f"Session {member!r} is running. Erase it when its turn has ended.")
                 release()
-                for table in ("events", "mail", "checkpoints", "inbox", "outbox", "prefixes"):
+                for table in ("events", "mail", "checkpoints", "inbox", "outbox", "prefixes", "memory_writes"):
                     self.db.run(f"DELETE FROM {table} WHERE session = ?", (member,))
+                self.db.run("DELETE FROM memories WHERE scope = ?", (session_scope(member),))
                 self.db.run("UPDATE effects SET session = '', result = NULL WHERE session = ?", (member,))
                 self.db.run("DELETE FROM sessions WHERE id = ?", (member,))
         self.db.purge()

@@ -18,6 +18,7 @@ from longwatch.tools.secrets import PLACEHOLDER
 from longwatch.tools.tool import Tool
 
 _NOT_REAL_TEXT = re.compile(f"{re.escape(CUT_TAG)}|{PLACEHOLDER}")
+MARKER_REFUSED = "The arguments hold a marker for text that was cut or redacted. It must not be written as data."
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ def denied(gate: str, reason: str, category: Category = "permission") -> Verdict
     return Verdict("denied", {gate: reason}, category)
 
 
+def has_marker(arguments: dict[str, Any]) -> bool:
+    return any(map(_NOT_REAL_TEXT.search, leaves(arguments)))
+
+
 def permission(
     tool: Tool,
     arguments: dict[str, Any],
@@ -52,9 +57,8 @@ def permission(
     approved: bool,
 ) -> Verdict | None:
     """The gates that need only the session. No approval waives them, but for the policy's."""
-    if not tool.read_only and any(map(_NOT_REAL_TEXT.search, leaves(arguments))):
-        reason = "The arguments hold a marker for text that was cut or redacted. It must not be written as data."
-        return denied("marker", reason, "validation")
+    if not tool.read_only and has_marker(arguments):
+        return denied("marker", MARKER_REFUSED, "validation")
     if tool.scopes and (missing := [scope for scope in tool.scopes if not actor or scope not in actor.scopes]):
         return denied("scope", f"The signed-in user lacks the scope {', '.join(missing)}.")
     for needed in tool.requires:

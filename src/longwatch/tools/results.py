@@ -83,12 +83,8 @@ def read_result(
 
 def as_content(value: Any, redact: Callable[[str], str]) -> str | list[Block]:
     """Raises InputError for a value that cannot be shown at all."""
-    items = [value] if isinstance(value, dict) else value
-    if (
-        isinstance(items, list)
-        and any(map(_is_block, items))
-        and all(isinstance(i, str) or _is_block(i) for i in items)
-    ):
+    if holds_blocks(value):
+        items = [value] if isinstance(value, dict) else value
         return [b if is_media(b) else map_strings(b, redact) for b in entering(items)] or _NOTHING
     try:
         text = value if isinstance(value, str) else "" if value is None else to_json(plain(value))
@@ -97,6 +93,16 @@ def as_content(value: Any, redact: Callable[[str], str]) -> str | list[Block]:
     if len(text) > MAX_RESULT_CHARS:
         raise InputError(f"The result has {len(text):,} characters; the most is {MAX_RESULT_CHARS:,}.")
     return redact(inert(text)) if text.strip() else _NOTHING
+
+
+def holds_blocks(value: Any) -> bool:
+    """Whether a result is taken as content blocks and not as data."""
+    items = [value] if isinstance(value, dict) else value
+    return (
+        isinstance(items, list)
+        and any(map(_is_block, items))
+        and all(isinstance(i, str) or _is_block(i) for i in items)
+    )
 
 
 def _is_block(item: Any) -> bool:

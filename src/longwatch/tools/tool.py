@@ -171,6 +171,11 @@ def _admitted(declared: Declaration, call: Call) -> Iterator[None]:
         ADMITTED.reset(token)
 
 
+def check_options(name: str, options: dict[str, Any]) -> None:
+    if unknown := options.keys() - _OPTIONS:
+        raise ConfigError(f"{name}: a tool has no option {min(unknown)!r}. It has {sorted(_OPTIONS)}.")
+
+
 def from_function(function: Callable[..., Any], **options: Any) -> Tool:
     description, input_schema, validate, injected = schema.from_function(function, Call)
 
@@ -188,8 +193,7 @@ def from_function(function: Callable[..., Any], **options: Any) -> Tool:
             return await result
 
     defaults: dict[str, Any] = {"name": schema.name_of(function), "description": description}
-    if unknown := options.keys() - _OPTIONS:
-        raise ConfigError(f"{defaults['name']}: a tool has no option {min(unknown)!r}. It has {sorted(_OPTIONS)}.")
+    check_options(defaults["name"], options)
     made = Tool(input_schema=input_schema, run=run, validate=validate, **(defaults | options))
     made.is_async = inspect.iscoroutinefunction(function)
     return made
