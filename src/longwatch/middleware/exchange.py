@@ -94,7 +94,7 @@ class Exchange:
             raise Unsupported
         try:
             turns = read_turns(self.body["messages"])
-            hashes = prefix_hashes(root, turns)
+            hashes = prefix_hashes(root, turns, self.body["messages"])
             if not any(hashes) or (held and turns[0].role != "user"):
                 raise Unsupported
             check_pairs(turns[-3:])

@@ -5,7 +5,6 @@ The hash ignores the spelling and nothing else.
 """
 
 import hashlib
-from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -18,16 +17,17 @@ from longwatch.text import clean, map_strings
 
 _MOST_REMEMBERED = 200_000
 _digests: dict[bytes, str] = {}  # by the hash of a turn as it was spelled, since every request repeats the last
+_MOST_REQUESTS = 2_000
+_requests: dict[bytes, list[str]] = {}  # the newest request of each conversation, likewise
 
 
 class Unsupported(Exception):
     """The engine cannot model this request, so it goes to the API as it is."""
 
 
-@dataclass
-class Turn:
+class Turn(msgspec.Struct, gc=False):  # each request makes one for every turn of its history
     role: str
-    messages: list[dict[str, Any]] = field(default_factory=list)
+    messages: list[dict[str, Any]] = []
 
     @property
     def blocks(self) -> list[Block]:
@@ -64,15 +64,17 @@ class Turn:
 def read_turns(messages: list[dict[str, Any]]) -> list[Turn]:
     """The API joins neighbours of one role. A system message belongs to the user turn before it."""
     turns: list[Turn] = []
+    last = None
     for message in messages:
-        role = "user" if message["role"] == "system" and turns and turns[-1].role == "user" else message["role"]
-        if role not in ("user", "assistant"):
+        role = message["role"]
+        if role == last or (role == "system" and last == "user"):
+            turns[-1].messages.append(message)
+        elif role in ("user", "assistant"):
+            turns.append(Turn(last := role, [message]))
+        else:
             raise Unsupported
-        if not turns or turns[-1].role != role:
-            turns.append(Turn(role))
-        turns[-1].messages.append(message)
         if len(turns) == 1 and role == "assistant" and _is_signed_summary(turns[0].blocks):
-            turns.append(Turn("user"))  # the model answers a summary, even if no user message follows it
+            turns.append(Turn(last := "user"))  # the model answers a summary, even if no user message follows it
     return turns
 
 
@@ -80,11 +82,24 @@ def _is_signed_summary(blocks: list[Block]) -> bool:
     return len(blocks) == 1 and blocks[0]["type"] == "compaction" and bool(blocks[0].get("signature"))
 
 
-def prefix_hashes(root: str, turns: list[Turn]) -> list[str]:
-    hashes = []
-    for turn in turns:
-        root = extended(root, turn.digest())
-        hashes.append(root if turn.role == "user" else "")
+def prefix_hashes(root: str, turns: list[Turn], messages: list[dict[str, Any]]) -> list[str]:
+    """One for each user turn. A request is usually the last one plus two messages, and then reuses its hashes."""
+    try:
+        spelled = hashlib.sha256(root.encode() + b"[")
+        spelled.update(memoryview(msgspec.json.encode(messages[:-2]))[1:-1])
+        hashes = _requests.pop(spelled.digest(), [])[:-1]  # its last turn may have grown since
+        spelled.update(b"," * (len(messages) > 2) + msgspec.json.encode(messages[-2:])[1:-1])
+    except UnicodeEncodeError:
+        return prefix_hashes(root, turns, map_strings(messages, clean))
+    while hashes and not hashes[-1]:
+        hashes.pop()
+    chain = hashes[-1] if hashes else root
+    for turn in turns[len(hashes) :]:
+        chain = extended(chain, turn.digest())
+        hashes.append(chain if turn.role == "user" else "")
+    if len(_requests) >= _MOST_REQUESTS:
+        _requests.clear()
+    _requests[spelled.digest()] = hashes
     return hashes
 
 
