@@ -319,17 +319,21 @@ def main() -> None:
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--drivers", nargs="+", choices=[*DRIVERS, "effects", "gated"], default=DRIVERS)
     which.add_argument("--gates", action="store_true", help="measure what gates add")
+    parser.add_argument("--repeats", type=int, default=1, help="report the median of this many runs")
     parser.add_argument("--json", action="store_true", help="print the runs as JSON")
     options = parser.parse_args()
     options.steps = options.steps or ([500] if options.gates else [10, 500, 5000])
     if min(options.steps) < 1:
         parser.error("--steps must be 1 or more")
-    runs = [
-        run(driver, steps)
+    wanted = [
+        (driver, steps)
         for steps in options.steps
         for driver in (GATE_DRIVERS if options.gates else options.drivers)
         if driver not in LOOPS or steps <= PLAIN_MAX_STEPS
     ]
+    # In rounds, so that a busy spell on the machine falls on every driver alike.
+    rounds = [[run(driver, steps) for driver, steps in wanted] for _ in range(max(1, options.repeats))]
+    runs = [sorted(same, key=lambda run: run.cpu_ms_per_step)[len(same) // 2] for same in zip(*rounds, strict=True)]
     if options.json:
         print(json.dumps([asdict(run) for run in runs], indent=2))
     elif options.gates:
