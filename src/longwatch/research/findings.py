@@ -11,7 +11,7 @@ from longwatch.agent.extension import Attached, Extension, Host
 from longwatch.engine.log import Log
 from longwatch.journal.events import Block, Finding, Found
 from longwatch.journal.store import Store
-from longwatch.research.evidence import checked, merge, read_evidence
+from longwatch.research.evidence import Quote, checked, merge, read_evidence
 from longwatch.text import clean, inert, map_strings, to_json
 from longwatch.tools.errors import ToolError
 from longwatch.tools.results import Space
@@ -75,7 +75,7 @@ def record_findings(log: Log, arguments: dict[str, Any], space: Space) -> str:
             name: getattr(claim, name).strip() or None for name in ("quantity", "value", "period")
         }
         finding = Finding("", claim.claim.strip(), relevance=claim.relevance, based_on=claim.based_on, **details)
-        quotes = [(evidence.named(claim.source), claim.excerpt)] if claim.source or claim.excerpt else []
+        quotes = [Quote(evidence.named(claim.source), claim.excerpt)] if claim.source or claim.excerpt else []
         bases = [known.get(id) or Finding(id, "", problem="There is no such finding.") for id in claim.based_on]
         findings.append(checked(finding, quotes, bases))
     log.add(Found(findings))

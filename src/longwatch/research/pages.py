@@ -44,9 +44,7 @@ def _outline(report: Report) -> Iterator[_Section]:
     yield from (_compared(comparison, "The sources disagree.") for comparison in report.contested)
     if report.notes:
         yield _Section(2, "Notes")
-        yield from (
-            _compared(note, "The values are for different periods, so this is no conflict.") for note in report.notes
-        )
+        yield from (_compared(note, "A difference between periods is no conflict.") for note in report.notes)
     items = [
         *map(_gap, report.gaps),
         *((f"Unsupported claim: {f.claim}", [str(f.problem)]) for f in report.unsupported),
@@ -89,7 +87,8 @@ def _gap(gap: Gap) -> tuple[str, list[str]]:
 
 
 def _plain(text: str) -> str:
-    text = re.sub(r"[\\`*\[\]<>|&~!]|(?<!\w)_|_(?!\w)|^[#+=-]", r"\\\g<0>", " ".join(text.split()))
+    text = re.sub(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", " ", text)  # a terminal would obey these
+    text = re.sub(r"[\\`*\[\]<>|&~!]|(?<!\w)_|_(?!\w)|^[#+=-]|#$", r"\\\g<0>", " ".join(text.split()))
     return re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)
 
 
