@@ -16,6 +16,7 @@ from longwatch.actions.record import Recorder
 from longwatch.context.facts import value_of
 from longwatch.context.state import OpenCall
 from longwatch.engine.effects import Flow, Job, RunJobs, Sleep
+from longwatch.engine.log import Log
 from longwatch.errors import StoreError
 from longwatch.journal import events as ev
 from longwatch.journal import ledger
@@ -148,7 +149,9 @@ def _consult(record: Recorder, admitted: Admitted) -> Flow[tuple[dict[str, str],
 
 def _bucket(record: Recorder, admitted: Admitted, limit: Limit) -> str:
     log, per = record.log, limit.per
-    fact = log.state.facts.current.get(("", "customer_id" if per == "customer" else per))
+    # What code has pinned binds subagents too, whose models could otherwise choose whose total is charged.
+    top = log.state if log.root == log.session_id else Log(log.store, log.root, log.clock).refresh()
+    fact = top.facts.current.get(("", "customer_id" if per == "customer" else per))
     pinned = value_of(fact) if fact and fact.source == "code" else None
     if per in ("session", "all"):
         owner: Any = log.root if per == "session" else ""

@@ -35,11 +35,15 @@ class Toolbox:
     def customer_field(self, seen: Oversight) -> str | None:
         return self.identity_field or seen.identity_field or (None if seen.customer is None else "customer_id")
 
-    def check(self, complete: bool = True) -> None:
-        """Refuse a set of tools whose gates could not mean what their author intends."""
-        owners: dict[int, str] = {}
+    def check(self, complete: bool = True, above: Sequence[Tool] = ()) -> None:
+        """Refuse a set of tools whose gates could not mean what their author intends.
+
+        `above` holds the tools of a subagent's ancestors.
+        """
+        owners = {id(limit): tool.name for tool in above for limit in tool.limits}
+        known = {"identity", *self.tools, *(tool.name for tool in above)}
         for tool in self.tools.values():
-            missing = [name for name in tool.requires if name != "identity" and name not in self.tools]
+            missing = [name for name in tool.requires if name not in known]
             if missing and complete:
                 raise ConfigError(f"{tool.name} requires {missing[0]!r}, which is neither a tool nor 'identity'.")
             if tool.identity and tool.identity.field != self.identity_field:

@@ -75,6 +75,7 @@ class Agent:
         betas: Sequence[str] = (),
         prompt_version: str | None = None,
         clock: Clock | None = None,
+        _above: Sequence[Tool] = (),  # for a subagent, the tools of its ancestors
     ) -> None:
         for option, limit in (
             ("max_steps", max_steps or 0),
@@ -119,16 +120,20 @@ class Agent:
             "max_session_tokens": max_session_tokens,
             "max_session_usd": max_session_usd,
         }
-        host = Host(self.store, self.clock, lambda **own: Agent(**inherited | own))
         tools = list(tools)
-        attached = [item.attach(host) for item in tools if isinstance(item, Extension)]
-        tools = [item for item in tools if not isinstance(item, Extension)]
+        extensions = [item for item in tools if isinstance(item, Extension)]
+        tools = [item if isinstance(item, dict) else as_tool(item) for item in tools if not isinstance(item, Extension)]
+        if escalation and escalation.policy is not None:
+            tools.append(as_tool(policy_tool(escalation.policy)))
+        inherited["_above"] = [*_above, *(item for item in tools if isinstance(item, Tool))]
+        host = Host(self.store, self.clock, lambda **own: Agent(**inherited | own))
+        attached = [item.attach(host) for item in extensions]
         own_tools, builtins, definitions = _tools(
             tools, attached, context, escalation, strict=bool(spec and spec.structured_output)
         )
         channel = name if notify else None
         toolbox = Toolbox(own_tools, builtins, context, Secrets(secrets), hooks(before), hooks(after), channel)
-        toolbox.check()
+        toolbox.check(above=_above)
         self._tool_names = [block["name"] for block in definitions if "name" in block]
 
         typed = Output(output) if output is not None else None
@@ -225,7 +230,7 @@ def _tools(
         definitions.append(claims.definition(strict))
     ours = {*builtins, *(block["name"] for block in definitions)}
     taken = set(ours)
-    for item in [*given, policy_tool(escalation.policy)] if escalation and escalation.policy is not None else given:
+    for item in given:
         if isinstance(item, dict):
             if item.get("type", "custom") == "custom":
                 raise ConfigError(f"The tool {item.get('name')!r} has no code to run. Use lw.Tool(..., run=...).")

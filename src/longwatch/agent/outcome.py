@@ -1,11 +1,14 @@
 """What a run gives back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from longwatch.agent.output import Output
 from longwatch.context.state import State
-from longwatch.journal.events import Failure, Item, Status
+from longwatch.engine.log import Log
+from longwatch.journal import tree
+from longwatch.journal.events import Failure, Item, Received, Status
+from longwatch.journal.inbox import Inbox
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Outcome:
     """The id that gave the last reply."""
     steps: int = 0
     cost_usd: float | None = 0.0
-    """For this turn. None when a model has no known price."""
+    """For this turn and the subagents that it set to work. None when a model has no known price."""
 
 
 def outcome_of(state: State, output: Output | None) -> Outcome:
@@ -46,3 +49,22 @@ def outcome_of(state: State, output: Output | None) -> Outcome:
         steps=turn.steps,
         cost_usd=turn.spend.usd,
     )
+
+
+def with_subagents(outcome: Outcome, log: Log) -> Outcome:
+    """What they spent on this turn is its cost, and what waits for a person in their sessions waits in this one."""
+    store, turn = log.store, log.state.turn
+    if turn.ended is None:
+        return outcome
+    inputs = (record for record in log.records_backwards() if isinstance(record.event, Received))
+    began = next((at for _, at, event in inputs if getattr(event, "input_id", "") == turn.input_id), 0.0)
+    spend = turn.spend
+    for session in tree.descendants(store, log.session_id, active_since=began):
+        child = Log(store, session, log.clock)
+        # A child's input id begins with that of the turn that it works for.
+        turns = {turn.input_id: turn.spend for turn in (child.state.turn for _ in child.catch_up())}
+        spend = sum((spent for id, spent in turns.items() if id.startswith(f"{turn.input_id}/")), spend)
+    items = Inbox(store, log.clock).items(session_id=log.session_id)
+    theirs = [item for item in items if item.session_id != log.session_id]
+    status = "waiting" if theirs and outcome.status == "answered" else outcome.status
+    return replace(outcome, status=status, pending=[*outcome.pending, *theirs], cost_usd=spend.usd)

@@ -1,9 +1,8 @@
 """The loop: from an input, through steps and calls, to an outcome."""
 
-import contextlib
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from longwatch.actions import decisions
@@ -14,19 +13,17 @@ from longwatch.actions.toolbox import Toolbox
 from longwatch.agent.degraded import Degraded
 from longwatch.agent.extension import Waker
 from longwatch.agent.mail import IsUrgent, ends_turn, take_all_but_inputs, take_mail
-from longwatch.agent.outcome import Outcome, outcome_of
+from longwatch.agent.outcome import Outcome, outcome_of, with_subagents
 from longwatch.agent.output import Output
 from longwatch.context.content import readable
 from longwatch.context.oversight import spoken
-from longwatch.engine.ask import Reply
-from longwatch.engine.effects import Discarded, Flow, Show, Sleep
+from longwatch.engine.effects import Discarded, Effect, Flow, Show, Sleep, relay
 from longwatch.engine.log import Log
 from longwatch.engine.setup import Setup, Stopped
 from longwatch.engine.step import step
 from longwatch.escalation.handoff import Watch
 from longwatch.escalation.settings import Escalation
 from longwatch.journal.events import Ended, EscalationAsked, Failure, Received, Resumed
-from longwatch.journal.inbox import Inbox
 from longwatch.model.faults import TRANSIENT
 from longwatch.model.stops import Stop
 from longwatch.model.stream import TextDelta
@@ -223,7 +220,7 @@ class Run:
             if agent.stops_loops and self._is_looping():
                 raise Stopped("no_progress", "The same calls kept giving the same results.")
             live = self.live and not self._watch.withholds_answer()
-            reply = yield from self._unless_called_away(step(log, agent.setup, live, agent.max_steps))
+            reply = yield from relay(step(log, agent.setup, live, agent.max_steps), self._unless_called_away)
             if not reply or reply.stop is Stop.CALLS:
                 continue
             if ends_turn(log.mail(), None):
@@ -242,25 +239,12 @@ class Run:
                 raise Stopped("invalid_output", message, partial=state.turn.answer)
             corrected = True
 
-    def _unless_called_away(self, flow: Flow[Reply]) -> Flow[Reply | None]:
+    def _unless_called_away(self, effect: Effect) -> Flow[bool]:
         """Gives up a step between its attempts, so that an outage does not keep a halt or a request waiting."""
-        error = None
-        with contextlib.closing(flow):
-            while True:
-                try:
-                    effect = flow.throw(error) if error else next(flow)
-                except StopIteration as stop:
-                    reply: Reply = stop.value
-                    return reply
-                error = None
-                if isinstance(effect, Sleep) and not self.log.state.paused:
-                    if (yield from self._called_away_within(effect)):
-                        return None
-                    continue
-                try:
-                    yield effect
-                except Exception as raised:
-                    error = raised
+        if isinstance(effect, Sleep) and not self.log.state.paused:
+            return not (yield from self._called_away_within(effect))
+        yield effect
+        return True
 
     def _called_away_within(self, wait: Sleep) -> Flow[bool]:
         left = wait.seconds
@@ -292,13 +276,5 @@ class Run:
         return self.agent.degraded.answer(readable([part.block() for part in current.parts], current.seq))
 
     def _outcome(self) -> Outcome:
-        log = self.log
-        outcome = outcome_of(log.state, self.agent.output)
-        if not self.agent.wakers:
-            return outcome
-        # What waits for a person in a subagent's session waits in this one.
-        theirs = [
-            i for i in Inbox(log.store, log.clock).items(session_id=log.session_id) if i.session_id != log.session_id
-        ]
-        status = "waiting" if theirs and outcome.status != "handed_off" else outcome.status
-        return replace(outcome, status=status, pending=[*outcome.pending, *theirs])
+        outcome = outcome_of(self.log.state, self.agent.output)
+        return with_subagents(outcome, self.log) if self.agent.wakers else outcome

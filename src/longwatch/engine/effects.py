@@ -1,10 +1,12 @@
 """What a flow can ask its driver for."""
 
+import contextlib
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from longwatch.model.faults import CALL_ERRORS
 from longwatch.model.transport import Http
 
 T = TypeVar("T")
@@ -56,3 +58,21 @@ class Discarded:
 
 Effect = Http | Sleep | RunJobs | Show
 Flow = Generator[Effect, None, T]
+
+
+def relay(flow: Flow[T], instead: Callable[[Effect], Flow[bool]]) -> Flow[T | None]:
+    """`yield from`, with each effect put through `instead`. If that returns False, the flow is given up."""
+    error: Exception | None = None
+    with contextlib.closing(flow):
+        while True:
+            try:
+                effect = flow.throw(error) if error else next(flow)
+            except StopIteration as stop:
+                result: T = stop.value
+                return result
+            error = None
+            try:
+                if not (yield from instead(effect)):
+                    return None
+            except CALL_ERRORS as raised:
+                error = raised

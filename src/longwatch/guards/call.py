@@ -13,7 +13,7 @@ from longwatch.actions.record import Recorder
 from longwatch.context.settings import Limits
 from longwatch.context.state import OpenCall
 from longwatch.context.window import text_block
-from longwatch.engine.effects import Flow, Job, RunJobs, Show
+from longwatch.engine.effects import Effect, Flow, Job, RunJobs, Show, relay
 from longwatch.engine.log import Log
 from longwatch.errors import InputError
 from longwatch.escalation.handoff import Watch
@@ -116,21 +116,21 @@ def _run(session: OpenSession, record: _Capture, tool: Tool, arguments: dict[str
 
 def _unleased_while_reading(log: Log, tool: Tool, call: OpenCall, jobs: list[Job], flow: Flow[None]) -> Flow[None]:
     """Read-only calls of one session can then run side by side."""
-    with contextlib.closing(flow):
-        for effect in flow:
-            own = (
-                [job for job in effect.jobs if getattr(job.run, "func", None) is tool.run]
-                if isinstance(effect, RunJobs)
-                else []
-            )
-            jobs += own
-            if not own or call.effect or call.approval:
-                yield effect
-                continue
-            log.release()
+
+    def carry_out(effect: Effect) -> Flow[bool]:
+        asked = effect.jobs if isinstance(effect, RunJobs) else []
+        own = [job for job in asked if getattr(job.run, "func", None) is tool.run]
+        jobs.extend(own)
+        if not own or call.effect or call.approval:
             yield effect
-            yield from log.acquire()
-            log.refresh()
+            return True
+        log.release()
+        yield effect
+        yield from log.acquire()
+        log.refresh()
+        return True
+
+    return relay(flow, carry_out)
 
 
 def _answer(record: _Capture, call: OpenCall, events: list[ev.Event], raised: Exception | None) -> Any:

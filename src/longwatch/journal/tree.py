@@ -42,12 +42,18 @@ def adopt(store: Store, child: str, parent: str, root: str, most: int, now: floa
         return True
 
 
-def descendants(store: Store, root: str) -> list[str]:
-    return [id for (id,) in store.db.run("SELECT id FROM sessions WHERE root = ? ORDER BY created_at, id", (root,))]
+def descendants(store: Store, root: str, active_since: float = 0.0) -> list[str]:
+    sql = "SELECT id FROM sessions WHERE root = ? AND updated_at >= ? ORDER BY created_at, id"
+    return [id for (id,) in store.db.run(sql, (root, active_since))]
 
 
-def children_with_mail(store: Store, parent: str) -> list[str]:
-    """The children for which, or for whose own subagents, a decision is waiting."""
+def children_with_work(store: Store, parent: str) -> list[str]:
+    """The children in which, or in whose own subagents, a decision is waiting or a turn was cut short."""
+
+    def has_work(session: str) -> bool:
+        running = store.db.run("SELECT 1 FROM sessions WHERE id = ? AND status = 'running'", (session,))
+        return bool(running or store.mail(session))
+
     sql = "SELECT id FROM sessions WHERE owner = ? AND root IS NOT NULL"
     children = [id for (id,) in store.db.run(sql, (parent,))]
-    return [child for child in children if any(map(store.mail, (child, *store.owned(child))))]
+    return [child for child in children if any(map(has_work, (child, *store.owned(child))))]

@@ -16,6 +16,8 @@ from longwatch.text import shorten, to_json
 Status = Literal["found", "nothing_found", "partial", "failed"]
 Kind = Literal["denied", "timed_out", "rate_limited", "unavailable", "invalid", "limit_reached", "waiting"]
 
+WRAP_UP = "-wrap-up"  # ends the input id of a child's last turn after a limit
+
 _OPTIONS: dict[Kind, list[str]] = {
     "denied": ["Ask for access.", "Use another source."],
     "timed_out": ["Try again later.", "Ask for less at once.", "Use another source."],
@@ -53,6 +55,7 @@ class Course(Struct):
     answer: str = ""
     subagent: str | None = None
     searches: int = 0  # calls that gave an answer, even an empty one
+    briefs: int = 0
     setbacks: list[Setback] = []
 
 
@@ -61,15 +64,17 @@ def read_course(records: Iterable[Record]) -> Course:
     calls: dict[str, tuple[str, Any]] = {}
     retries: dict[str, int] = {}
     failed: dict[str, Setback] = {}  # by call, so that the same call succeeding later clears it
+    wrapping_up = False  # which does not undo the limit that was reached
     for _, _, event in records:
         match event:
             case ev.Delegated():
                 course.subagent = event.subagent
+                course.briefs += 1
             case ev.Received():
                 course.task = course.task or next((b["text"] for b in event.content if b["type"] == "text"), "")
-                if not event.input_id.endswith(WRAP_UP):
+                if not (wrapping_up := event.input_id.endswith(WRAP_UP)):
                     failed.pop("run", None)
-            case ev.Resumed():
+            case ev.Resumed() if not wrapping_up:
                 failed.pop("run", None)
             case ev.Replied() if event.fate != "discarded":
                 _read_reply(event, course, calls, failed)
@@ -97,9 +102,6 @@ def read_course(records: Iterable[Record]) -> Course:
                 failed.setdefault("run", setback(kind, "the task", event.error.message))
     course.setbacks = list(failed.values())
     return course
-
-
-WRAP_UP = "-wrap-up"
 
 
 def _read_reply(
@@ -142,7 +144,7 @@ def status_of(courses: list[Course], findings: Iterable[Finding]) -> tuple[Statu
     if not (setbacks or supported):
         if findings:
             setbacks = [setback("invalid", "the task", "None of its claims is supported by a source.")]
-        elif not courses[0].searches:
+        elif sum(c.searches for c in courses) <= sum(c.briefs for c in courses[1:]):  # delegating is no search
             setbacks = [setback("invalid", "the task", "It consulted no source.")]
     if setbacks:
         return "partial" if supported else "failed", setbacks

@@ -3,10 +3,10 @@
 The child's id comes from the parent's call, so after a crash the same call finds the same child, finished or not.
 """
 
-import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -16,17 +16,20 @@ import pydantic
 from longwatch.actions.record import Recorder
 from longwatch.agent.agent import Agent
 from longwatch.agent.extension import Attached, Extension, Host
+from longwatch.agent.mail import ends_turn
 from longwatch.agent.turn import Definition, Run
 from longwatch.context.content import read_input
 from longwatch.context.settings import Context
 from longwatch.context.trim import cap_text
 from longwatch.engine.drivers import adrive, drive
-from longwatch.engine.effects import Flow, Job, RunJobs, Show
+from longwatch.engine.effects import Effect, Flow, Job, RunJobs, Show, relay
 from longwatch.engine.log import Log
 from longwatch.engine.setup import Budget
 from longwatch.errors import ConfigError
 from longwatch.journal import events as ev
 from longwatch.journal import tree
+from longwatch.journal.inbox import Inbox
+from longwatch.journal.store import Lease
 from longwatch.model.table import Model
 from longwatch.research.brief import Brief
 from longwatch.research.findings import Findings, findings_of
@@ -45,6 +48,10 @@ _RULES = (
     "message. Record each finding as you get it. If a source fails or has nothing, say so; do not fill the gap."
 )
 _WRAP_UP = "You have reached a limit. Record any findings that you have not yet recorded, and stop. Search no further."
+_SECONDS = 7 * 86_400  # no real deadline: steps and budgets bound a child
+
+# The runs above this one, each with the lease that it held when it delegated.
+_ancestors: ContextVar[tuple[tuple[Log, Lease | None], ...]] = ContextVar("ancestors", default=())
 
 
 class _Order(Brief):
@@ -66,6 +73,12 @@ class Subagent(Extension):
     max_children: int = 100
     """No more are started once the whole tree has this many."""
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.max_children, int) and self.max_children > 0):
+            raise ConfigError(f"max_children must be a whole number above zero, not {self.max_children!r}.")
+        if not isinstance(self.tools, list | tuple):
+            raise ConfigError(f"tools takes a list, not {self.tools!r:.80}.")
+
     @property
     def depth(self) -> int:
         return 1 + max((tool.depth for tool in self.tools if isinstance(tool, Subagent)), default=0)
@@ -75,16 +88,20 @@ class Subagent(Extension):
             raise ConfigError(f"Subagents may be nested {MOST_DEPTH} deep, and {self.name} is nested {self.depth}.")
         own = {name: value for name in ("model", "context") if (value := getattr(self, name))}
         system = [text for text in (self.system, _RULES) if text]
-        child = _Child(
-            self, host.child(system=system, tools=[*self.tools, Findings()], max_steps=self.max_steps, **own)
-        )
+        tools = [
+            dataclasses.replace(tool, max_children=min(tool.max_children, self.max_children))
+            if isinstance(tool, Subagent)
+            else tool
+            for tool in self.tools
+        ]
+        child = _Child(self, host.child(system=system, tools=[*tools, Findings()], max_steps=self.max_steps, **own))
         tool = Tool(
             self.name,
             self.description,
             {key: value for key, value in without_titles(_Order.model_json_schema()).items() if key != "description"},
             child.arun if child.agent.is_async else child.run,
             read_only=True,  # its own effects pass the gates in its own journal
-            timeout_seconds=7 * 86_400,  # steps and budgets bound it
+            timeout_seconds=_SECONDS,
             result_chars=60_000,
             retries=0,
             validate=_read_order,
@@ -94,7 +111,7 @@ class Subagent(Extension):
 
 def _read_order(arguments: dict[str, Any]) -> dict[str, Any]:
     try:
-        return {"order": _Order.model_validate(arguments)}
+        return _Order.model_validate(arguments).model_dump(exclude_defaults=True)
     except pydantic.ValidationError as error:
         raise ToolError(f"Invalid arguments: {problems(error)}", "validation") from None
 
@@ -116,16 +133,17 @@ class _Child:
         )
 
     def run(self, arguments: dict[str, Any], call: Call) -> Any:
-        return self._drive(self._delegate(arguments["order"], call))
+        return self._drive(call.runtime.log, self._delegate(_Order(**arguments), call))
 
     async def arun(self, arguments: dict[str, Any], call: Call) -> Any:
-        return await self._adrive(self._delegate(arguments["order"], call))
+        return await self._adrive(call.runtime.log, self._delegate(_Order(**arguments), call))
 
-    def _drive(self, flow: Flow[None]) -> Any:
-        return [*drive(flow, self.agent.client_for(asynchronous=False), self.agent.clock)][-1]
+    def _drive(self, parent: Log, flow: Flow[None]) -> Any:
+        return [*drive(_under(parent, flow), self.agent.client_for(asynchronous=False), self.agent.clock)][-1]
 
-    async def _adrive(self, flow: Flow[None]) -> Any:
-        return [event async for event in adrive(flow, self.agent.client_for(asynchronous=True), self.agent.clock)][-1]
+    async def _adrive(self, parent: Log, flow: Flow[None]) -> Any:
+        events = adrive(_under(parent, flow), self.agent.client_for(asynchronous=True), self.agent.clock)
+        return [event async for event in events][-1]
 
     def _delegate(self, order: _Order, call: Call) -> Flow[None]:
         parent: Recorder = call.runtime
@@ -138,8 +156,8 @@ class _Child:
             raise ToolError(f"The limit of {self.declared.max_children} subagents is reached. Work with what you have.")
         known = ev.Delegated(log.session_id, log.root, self.declared.name, seen.customer, seen.verified_by)
         known.succeeded, known.ruling = list(seen.succeeded), seen.ruling
-        message = ev.Received(read_input(order.text()), call.key, actor=call.actor)
-        yield from _while_held(log, self._work(parent, child_id, call.deps, (known, message)))
+        message = ev.Received(read_input(order.text()), f"{log.state.turn.input_id}/{call.key}", actor=call.actor)
+        yield from self._work(parent, child_id, call.deps, (known, message))
 
     def _work(
         self, parent: Recorder, child_id: str, deps: Any, opening: tuple[ev.Delegated, ev.Received] | None
@@ -148,21 +166,22 @@ class _Child:
         log = Log(store, child_id, clock)
         state = log.refresh()
 
-        def is_new(message: ev.Received) -> bool:
+        def inputs() -> list[str]:
+            """The ids of the input under way or last finished, and of those that are queued."""
             queued = [event.input_id for _, event in store.mail(child_id) if isinstance(event, ev.Received)]
-            return not any(id.startswith(message.input_id) for id in (state.turn.input_id, *queued))
+            return [state.turn.input_id, *queued]
 
         def turn(wrapping_up: bool) -> Flow[None]:
-            flow = Run(log, self._definition(parent, wrapping_up), deps, live=False).flow(None)
-            with contextlib.closing(flow):
-                yield from _forward(flow, lambda effect: not isinstance(effect, Show))
+            return relay(Run(log, self._definition(parent, wrapping_up), deps, live=False).flow(None), _unshown)
 
-        if opening and is_new(opening[1]):
+        # By the call's key alone, since after a crash the parent may be in a later turn.
+        if opening and not any(opening[1].input_id.rpartition("/")[2] in id for id in inputs()):
             with store.db.transaction():
                 for event in opening:
                     store.post(child_id, event, clock.now())
         if state.turn.running or store.mail(child_id) or not opening:  # otherwise it had finished before a crash
-            yield from turn(state.turn.running and state.turn.input_id.endswith(WRAP_UP))
+            unfinished = inputs()[0 if state.turn.running else 1 :]
+            yield from turn(wrapping_up=bool(unfinished) and unfinished[-1].endswith(WRAP_UP))
         state = log.refresh()
         ended = state.turn.ended
         if ended and ended.error and ended.error.reason in _LIMITS and not state.turn.input_id.endswith(WRAP_UP):
@@ -192,14 +211,22 @@ class _Child:
         if log.state.calls:  # a crashed step, whose calls will find their children themselves
             return False
         start = f"{log.session_id}/{self.declared.name}-"
-        due = [id for id in tree.children_with_mail(log.store, log.session_id) if id.rpartition("-")[0] + "-" == start]
-        carry_out: Callable[[Flow[None]], Any] = self._adrive if self.agent.is_async else self._drive
-        flows = [_while_held(log, self._work(parent, id, deps, None)) for id in due]
-        jobs = [Job(functools.partial(carry_out, flow), self.agent.is_async, 7 * 86_400) for flow in flows]
+        Inbox(log.store, log.clock).expire()
+        due = [id for id in tree.children_with_work(log.store, log.session_id) if id.rpartition("-")[0] + "-" == start]
+        carry_out: Callable[[Log, Flow[None]], Any] = self._adrive if self.agent.is_async else self._drive
+        flows = [self._work(parent, id, deps, None) for id in due]
+        jobs = [Job(functools.partial(carry_out, log, flow), self.agent.is_async, _SECONDS) for flow in flows]
         if jobs:
+            # First, since a crash can come between a child's end and the parent's record of its result.
+            handles = ", ".join(id.removeprefix(start) for id in due)
+            parent.tell(
+                "subagent", f"{self.declared.name} is going on: {handles}. If no result follows, ask by that handle."
+            )
             log.commit()
             yield RunJobs(jobs)
         for job in jobs:
+            if isinstance(job.error, ToolError):  # halted, so it is still due after the hand-back
+                continue
             if job.error is not None:
                 raise job.error
             text = cap_text(to_json(job.result), parent.space().chars, log.state.seq + 1, with_index=False)
@@ -209,33 +236,26 @@ class _Child:
         return bool(jobs)
 
 
-def _forward(flow: Flow[None], wanted: Callable[[object], bool]) -> Flow[None]:
-    """`yield from`, leaving out the effects that are not `wanted`."""
-    error: Exception | None = None
-    while True:
-        try:
-            effect = flow.throw(error) if error else next(flow)
-        except StopIteration:
-            return
-        error = None
-        if wanted(effect):
-            try:
-                yield effect
-            except Exception as raised:
-                error = raised
+def _unshown(effect: Effect) -> Flow[bool]:
+    if not isinstance(effect, Show):
+        yield effect
+    return True
 
 
-def _while_held(parent: Log, flow: Flow[None]) -> Flow[None]:
-    """A child lives only as long as its parent's run, which a thread cannot otherwise be made to notice."""
-    lease = parent.lease
+def _under(parent: Log, flow: Flow[None]) -> Flow[None]:
+    """A child lives only as long as every run above it, which a thread cannot otherwise be made to notice."""
+    above = (*_ancestors.get(), (parent, parent.lease))
+    _ancestors.set(above)  # each job has a context of its own, which the jobs that it starts copy
 
-    def alive(effect: object) -> bool:
-        if parent.lease is not lease:
+    def while_wanted(effect: Effect) -> Flow[bool]:
+        if any(lease is None or log.lease is not lease for log, lease in above):
             raise ToolError("The parent's run was cancelled.")
+        if not isinstance(effect, Show) and ends_turn(parent.store.mail(parent.root), None):
+            raise ToolError("It was stopped, because a person was called in. It goes on after the hand-back.")
+        yield effect
         return True
 
-    with contextlib.closing(flow):
-        yield from _forward(flow, alive)
+    return relay(flow, while_wanted)
 
 
 def _brief_form(finding: ev.Finding) -> dict[str, Any]:
