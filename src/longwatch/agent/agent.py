@@ -126,13 +126,13 @@ class Agent:
         if escalation and escalation.policy is not None:
             tools.append(as_tool(policy_tool(escalation.policy)))
         inherited["_above"] = [*_above, *(item for item in tools if isinstance(item, Tool))]
-        host = Host(self.store, self.clock, lambda **own: Agent(**inherited | own))
+        host = Host(self.store, self.clock, Secrets(secrets), lambda **own: Agent(**inherited | own))
         attached = [item.attach(host) for item in extensions]
         own_tools, builtins, definitions = _tools(
             tools, attached, context, escalation, strict=bool(spec and spec.structured_output)
         )
         channel = name if notify else None
-        toolbox = Toolbox(own_tools, builtins, context, Secrets(secrets), hooks(before), hooks(after), channel)
+        toolbox = Toolbox(own_tools, builtins, context, host.secrets, hooks(before), hooks(after), channel)
         toolbox.check(above=_above)
         self._tool_names = [block["name"] for block in definitions if "name" in block]
 

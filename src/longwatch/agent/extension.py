@@ -11,6 +11,7 @@ from longwatch.clock import Clock
 from longwatch.engine.effects import Flow
 from longwatch.journal.events import Block
 from longwatch.journal.store import Store
+from longwatch.tools.secrets import Secrets
 from longwatch.tools.tool import Tool
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ Waker = Callable[[Recorder, Any], Flow[bool]]
 class Host:
     store: Store
     clock: Clock
+    secrets: Secrets
     child: Callable[..., "Agent"]  # takes the arguments of Agent, and inherits the rest, the gates included
 
 

@@ -56,9 +56,8 @@ class Memory(Extension):
                 raise ConfigError(f"{option} must be a whole number above zero, not {value!r}.")
 
     def attach(self, host: Host) -> Attached:
-        secrets = host.child().definition.toolbox.secrets
         definition = {"type": "memory_20250818", "name": "memory"}
-        return Attached(builtins=[(definition, functools.partial(self._run, secrets))])
+        return Attached(builtins=[(definition, functools.partial(self._run, host.secrets))])
 
     def _run(self, secrets: Secrets, log: Log, arguments: dict[str, Any], space: Space) -> str:
         call = next(call for call in log.state.calls if not call.finished and call.arguments is arguments)

@@ -48,6 +48,8 @@ def as_tool_error(error: BaseException) -> ToolError:
     category = next((found for types, found in _BY_TYPE if isinstance(error, types)), category)
     category = _BY_STATUS.get(status, category) if isinstance(status, int) else category
     text = f"{type(error).__name__}: {error}"
+    if isinstance(status, int) and str(status) not in text:
+        text = f"HTTP {status}. {text}"
     if len(text) > _MOST_CHARS:  # at a space, since half of a secret would escape redaction
         text = f"{text[:_MOST_CHARS].rpartition(' ')[0]}…"
     return ToolError(text, category)
