@@ -12,6 +12,8 @@ _HOMES = {
     "agent.degraded": ["Degraded"],
     "agent.outcome": ["Outcome"],
     "agent.session": ["Session"],
+    "batch.inputs": ["Document"],
+    "batch.job": ["Extraction"],
     "context.media": ["image", "pdf"],
     "context.settings": ["Context"],
     "engine.catalog": ["MovingAliasWarning"],
@@ -20,6 +22,7 @@ _HOMES = {
         "ConfigError",
         "DecisionError",
         "InputError",
+        "JobStopped",
         "LongwatchError",
         "StoreDamaged",
         "StoreError",
@@ -66,6 +69,8 @@ if TYPE_CHECKING:
     from longwatch.agent.degraded import Degraded as Degraded
     from longwatch.agent.outcome import Outcome as Outcome
     from longwatch.agent.session import Session as Session
+    from longwatch.batch.inputs import Document as Document
+    from longwatch.batch.job import Extraction as Extraction
     from longwatch.context.media import image as image
     from longwatch.context.media import pdf as pdf
     from longwatch.context.settings import Context as Context
@@ -74,6 +79,7 @@ if TYPE_CHECKING:
     from longwatch.errors import ConfigError as ConfigError
     from longwatch.errors import DecisionError as DecisionError
     from longwatch.errors import InputError as InputError
+    from longwatch.errors import JobStopped as JobStopped
     from longwatch.errors import LongwatchError as LongwatchError
     from longwatch.errors import StoreDamaged as StoreDamaged
     from longwatch.errors import StoreError as StoreError

@@ -20,6 +20,10 @@ class DecisionError(LongwatchError):
     """An inbox item cannot be decided that way: it is closed, has expired, or is of another kind."""
 
 
+class JobStopped(LongwatchError):
+    """A batch job cannot go on for now. Running it again continues it."""
+
+
 class StoreError(LongwatchError):
     """The store cannot be opened, read or written."""
 

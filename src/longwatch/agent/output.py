@@ -24,7 +24,7 @@ class Output:
         """The API's `output_config.format`, or None for a schema that it cannot enforce."""
         from anthropic import transform_schema
 
-        if not _enforceable(self._schema, self._schema.get("$defs", {}), ()):
+        if not enforceable(self._schema, self._schema.get("$defs", {}), ()):
             return None
         return {"type": "json_schema", "schema": transform_schema(self._schema)}
 
@@ -40,15 +40,15 @@ class Output:
             raise ValueError(problems(error)) from None
 
 
-def _enforceable(schema: dict[str, Any], definitions: dict[str, Any], inside: tuple[str, ...]) -> bool:
+def enforceable(schema: dict[str, Any], definitions: dict[str, Any], inside: tuple[str, ...]) -> bool:
     """The API refuses recursion, and would hold a free-form dict to being empty."""
     if ref := schema.get("$ref"):
         name = ref.rsplit("/", 1)[-1]
-        return name not in inside and _enforceable(definitions[name], definitions, (*inside, name))
+        return name not in inside and enforceable(definitions[name], definitions, (*inside, name))
     options = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
     if not (options or "type" in schema) or "prefixItems" in schema:
         return False
     if schema.get("type") == "object" and "properties" not in schema:
         return False
     inner = [*options, *schema.get("properties", {}).values(), *([schema["items"]] if "items" in schema else [])]
-    return all(_enforceable(item, definitions, inside) for item in inner)
+    return all(enforceable(item, definitions, inside) for item in inner)

@@ -3,6 +3,7 @@
 import typer
 
 from longwatch.cli.audit import audit
+from longwatch.cli.batch import batch
 from longwatch.cli.chat import chat
 from longwatch.cli.demo import demo
 from longwatch.cli.inbox import app as inbox
@@ -26,6 +27,7 @@ app.command()(demo)
 app.command()(audit)
 app.command()(replay)
 app.command()(chat)
+app.command()(batch)
 app.command()(stale)
 app.add_typer(inbox, name="inbox")
 app.add_typer(sessions, name="sessions")

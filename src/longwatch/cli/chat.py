@@ -1,8 +1,6 @@
 """`longwatch chat`: talk to a user's agent."""
 
-import importlib
 import json
-import os
 import shlex
 import sys
 import uuid
@@ -12,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import longwatch as lw
+from longwatch.cli import targets
 from longwatch.cli.items import headline
 from longwatch.cli.output import console, print_error, printable
 from longwatch.errors import LongwatchError
@@ -58,22 +57,10 @@ def chat(
 
 
 def _load(target: str) -> "Agent":
-    module_name, _, attribute = target.rpartition(":")
-    module_name = module_name.removesuffix(".py").removeprefix("./").replace("/", ".")
-    if not module_name or module_name.startswith(".") or not attribute:
-        raise LongwatchError(f"expected MODULE:AGENT, such as support:agent for ./support.py, not {target!r}")
-    sys.path.insert(0, os.getcwd())
-    try:
-        module = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        # A missing import inside the user's module is their bug, and its traceback says where.
-        if not f"{module_name}.".startswith(f"{error.name}."):
-            raise
-        raise LongwatchError(f"no module {module_name!r} in {os.getcwd()} or among the installed packages") from error
-    agent = getattr(module, attribute, None)
+    module, agent = targets.find(target, "MODULE:AGENT, such as support:agent for ./support.py")
     if not isinstance(agent, lw.Agent):
         agents = [name for name, value in vars(module).items() if isinstance(value, lw.Agent)]
-        hint = f"try {module_name}:{agents[0]}" if agents else "the module defines none"
+        hint = f"try {module.__name__}:{agents[0]}" if agents else "the module defines none"
         raise LongwatchError(f"{target} is not a longwatch.Agent; {hint}")
     return agent
 

@@ -124,4 +124,43 @@ MIGRATIONS: list[list[str]] = [
         # Each session's latest write, so that a crash before its result is recorded cannot apply it twice.
         "CREATE TABLE memory_writes (session TEXT PRIMARY KEY, call TEXT NOT NULL)",
     ],
+    [
+        "CREATE TABLE jobs (name TEXT PRIMARY KEY, fingerprint TEXT NOT NULL)",
+        """CREATE TABLE job_items (
+            job TEXT NOT NULL,
+            n BIGINT NOT NULL,
+            id TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            hash TEXT NOT NULL,
+            text TEXT,
+            path TEXT,
+            state TEXT NOT NULL DEFAULT 'queued',
+            submission TEXT,
+            attempts INTEGER NOT NULL DEFAULT 0,
+            resends INTEGER NOT NULL DEFAULT 0,
+            cut_offs INTEGER NOT NULL DEFAULT 0,
+            model TEXT,
+            error TEXT,
+            answer TEXT,
+            PRIMARY KEY (job, n)
+        )""",
+        "CREATE UNIQUE INDEX job_items_by_id ON job_items (job, id)",
+        "CREATE INDEX job_items_by_state ON job_items (job, state, n)",
+        """CREATE TABLE job_submissions (
+            key TEXT PRIMARY KEY,
+            job TEXT NOT NULL,
+            size BIGINT NOT NULL,
+            created_at DOUBLE PRECISION NOT NULL,
+            batch TEXT, -- NULL until the API is known to have it
+            is_open INTEGER NOT NULL DEFAULT 1
+        )""",
+        """CREATE TABLE job_costs (
+            job TEXT NOT NULL,
+            model TEXT NOT NULL,
+            route TEXT NOT NULL,
+            calls BIGINT NOT NULL,
+            spend TEXT NOT NULL,
+            PRIMARY KEY (job, model, route)
+        )""",
+    ],
 ]

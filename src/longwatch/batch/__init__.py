@@ -1,0 +1,1 @@
+"""Extraction from many documents over Message Batches, with every input accounted for."""

@@ -1,0 +1,171 @@
+"""An extraction job. Its name finds it again, so running it again after any stop goes on from where it was."""
+
+import datetime
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import anthropic
+
+from longwatch.batch import results
+from longwatch.batch.api import Api, Refused, stopped
+from longwatch.batch.attempts import Attempts
+from longwatch.batch.form import Form, Rule
+from longwatch.batch.inputs import Document, read_documents
+from longwatch.batch.items import Item, Items
+from longwatch.batch.results import Cost, Extracted, JobReport
+from longwatch.batch.submissions import MOST_REQUESTS, Submissions
+from longwatch.clock import Clock, SystemClock
+from longwatch.engine.catalog import Catalog
+from longwatch.engine.drivers import drive
+from longwatch.engine.effects import Flow, Show
+from longwatch.errors import ConfigError, JobStopped
+from longwatch.journal.ledger import digest
+from longwatch.journal.store import Store, check_session_id
+from longwatch.model.table import Model, Spec, as_models
+from longwatch.model.transport import Client, is_async, platform_of
+
+Progress = Callable[[int, int], object]
+"""Gets how many inputs are finished, and how many there are."""
+
+_CANCEL_SECONDS = 600  # a cancelled batch first finishes the requests that it has begun
+_ABOUT_THE_ITEM = {"invalid_request", "overflow", "too_large", "media_rejected"}
+
+
+class Extraction:
+    """See docs/batches.md for every argument."""
+
+    def __init__(
+        self,
+        name: str,
+        schema: Any,
+        *,
+        model: str | Model,
+        instructions: str = "",
+        rules: Sequence[Rule] = (),
+        fallback: Sequence[str | Model] = (),
+        retries: int = 2,
+        max_tokens: int = 8_000,
+        batch_size: int = MOST_REQUESTS,
+        poll_seconds: float = 30.0,
+        live_workers: int = 8,
+        live_seconds: float = 20.0,
+        client: Client = None,
+        store: str | os.PathLike[str] | Store | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        if min(max_tokens, batch_size, poll_seconds, live_workers, live_seconds) <= 0 or not 0 <= retries <= 10:
+            raise ConfigError("A job's sizes and times must be above zero, and its retries from 0 to 10.")
+        self._client = client or anthropic.Anthropic()
+        if is_async(self._client):
+            raise ConfigError("A job needs a sync client. In async code, run it with asyncio.to_thread.")
+        self.name, self.clock = check_session_id(name), clock or SystemClock()
+        self.store = store if isinstance(store, Store) else Store(store)
+        self._form, self._items = Form(schema, rules), Items(self.store, self.name)
+        self._catalog = Catalog([*as_models(model), *as_models(fallback)], platform_of(self._client))
+        self._instructions, self._retries, self._max_tokens = instructions, retries, max_tokens
+        self._batch_size, self._poll_seconds = min(batch_size, MOST_REQUESTS), poll_seconds
+        self._live_workers, self._live_seconds = live_workers, live_seconds
+
+    def run(
+        self,
+        inputs: str | os.PathLike[str] | Iterable[Document] = (),
+        *,
+        deadline: datetime.datetime | float | None = None,
+        progress: Progress | None = None,
+    ) -> JobReport:
+        """Returns when every input is valid, in review or unreadable. Raises JobStopped if the API will not go on."""
+        if not (release := self.store.db.try_lock(f"job\0{self.name}")):
+            raise JobStopped(f"The job {self.name!r} is already running.")
+        due = deadline.timestamp() if isinstance(deadline, datetime.datetime) else deadline
+        try:
+            self._items.open(digest(self._form.schema, self._instructions))
+            self._items.add(read_documents(inputs))
+            self._work(due, progress or (lambda done, total: None))
+        except Refused as refused:
+            raise stopped(refused.fault) from None
+        finally:
+            release()
+        return self.report(missed_deadline=due is not None and self.clock.now() > due)
+
+    def _specs(self) -> list[Spec]:
+        def flow() -> Flow[None]:
+            for model in self._catalog.models:
+                yield Show((yield from self._catalog.spec(model)))
+
+        return [spec for spec in drive(flow(), self._client, self.clock) if isinstance(spec, Spec)]
+
+    def _work(self, deadline: float | None, progress: Progress) -> None:
+        items, api = self._items, Api(self._client, self.store, self.clock)
+        attempts = Attempts(self._form, self._specs(), self._instructions, self._retries, self._max_tokens)
+        batches = Submissions(items, attempts, api, self._catalog, self.clock, self._batch_size)
+        live = not self._catalog.platform.models_api  # Bedrock and Vertex have no Message Batches either
+        while True:
+            counts = items.counts()
+            left, total = counts.get("queued", 0) + counts.get("submitted", 0), sum(counts.values())
+            progress(min(total, total - left + batches.in_flight_done), total)
+            if not left:
+                return
+            # Twice the time that the rest should take, since some will need another attempt.
+            needed = 2 * self._live_seconds * -(-left // self._live_workers) + _CANCEL_SECONDS + self._poll_seconds
+            live = live or (deadline is not None and self.clock.now() + needed >= deadline)
+            if counts.get("queued") and live:
+                batches.collect(cancel=True)
+                self._call_live(batches, lambda done: progress(min(total, total - left + done), total))  # noqa: B023
+                continue
+            if counts.get("queued"):
+                batches.send()
+            batches.collect(cancel=live)
+            if items.open_submissions():
+                self.clock.sleep(min(self._poll_seconds, 5.0) if live else self._poll_seconds)
+
+    def _call_live(self, batches: Submissions, progress: Callable[[int], object]) -> None:
+        attempts = batches.attempts
+
+        def call(item: Item, body: bytes) -> None:
+            try:
+                message = batches.api.live(body)
+            except Refused as refused:
+                fault = refused.fault
+                if fault.reason == "rate_limited":
+                    return
+                if not fault.transient and fault.reason not in _ABOUT_THE_ITEM:
+                    raise
+                why = f"The API refused it: {fault.message}"
+                self._items.save(
+                    attempts.unanswered(item, fault.message) if fault.transient else attempts.rejected(item, why, True)
+                )
+                return
+            moved = attempts.answered(item, message)
+            with self.store.db.transaction():
+                self._items.save(moved)
+                self._items.charge("live", [batches.priced(item, message, 1.0)])
+
+        with ThreadPoolExecutor(self._live_workers) as pool:
+            running: deque[Any] = deque()
+            for done, (item, body) in enumerate(batches.requests()):
+                running.append(pool.submit(call, item, body))
+                if len(running) > 2 * self._live_workers:
+                    running.popleft().result()
+                    progress(done - len(running) + 1)
+            for future in running:
+                future.result()
+
+    def report(self, missed_deadline: bool = False) -> JobReport:
+        costs = [Cost(model, route, calls, spend) for (model, route), (calls, spend) in self._items.costs().items()]
+        return JobReport(self._items.counts(), costs, missed_deadline)
+
+    def results(self) -> Iterator[Extracted]:
+        """One for each input, in their order."""
+        return map(results.extracted, self._items.each())
+
+    def write(self, path: str | os.PathLike[str], *, by_field: bool = False) -> None:
+        """A .jsonl or .csv file with a line for each input or, `by_field`, the CSV that `longwatch route` reads."""
+        results.write(self._items, path, by_field)
+
+    def erase(self) -> None:
+        if self._items.open_submissions():
+            raise JobStopped(f"The job {self.name!r} has batches open. Run it to its end before erasing it.")
+        self._items.erase()

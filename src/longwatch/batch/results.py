@@ -1,0 +1,104 @@
+"""What a job has produced, for code and as files."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from longwatch import tables
+from longwatch.batch.items import Item, Items, State
+from longwatch.errors import InputError
+from longwatch.journal.events import Spend
+from longwatch.text import from_json, to_json
+
+
+@dataclass(frozen=True)
+class Field:
+    value: Any
+    source: str
+    page: int | None = None
+    confidence: float | None = None
+    """As the model stated it. Calibrate it before you trust it."""
+    excerpt: str | None = None
+
+
+@dataclass(frozen=True)
+class Extracted:
+    id: str
+    group: str
+    state: State
+    fields: dict[str, Field]
+    error: str | None
+    model: str | None
+    attempts: int
+
+    @property
+    def record(self) -> dict[str, Any]:
+        return {name: field.value for name, field in self.fields.items()}
+
+
+@dataclass(frozen=True)
+class Cost:
+    model: str
+    route: str  # "batch" or "live"
+    calls: int
+    spend: Spend
+
+
+@dataclass(frozen=True)
+class JobReport:
+    states: dict[str, int]
+    costs: list[Cost]
+    missed_deadline: bool = False
+
+    @property
+    def total(self) -> int:
+        return sum(self.states.values())
+
+    @property
+    def cost_usd(self) -> float | None:
+        return sum((cost.spend for cost in self.costs), Spend()).usd
+
+
+def extracted(item: Item) -> Extracted:
+    fields = {}
+    for name, found in from_json(item.answer or "{}").items():
+        stated = found.get("confidence")
+        confidence = None if stated is None else float(stated)
+        fields[name] = Field(found["value"], item.id, found.get("page"), confidence, found.get("excerpt"))
+    return Extracted(item.id, item.kind, item.state, fields, item.error, item.model, item.attempts + bool(item.answer))
+
+
+def write(items: Items, path: str | os.PathLike[str], by_field: bool) -> None:
+    file, suffix = Path(path), Path(path).suffix.lower()
+    if suffix not in (".csv", ".jsonl") or (by_field and suffix != ".csv"):
+        raise InputError(f"{file} must end in {'.csv' if by_field else '.jsonl or .csv'}.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("w", encoding="utf-8", newline="") as out:
+        if suffix == ".jsonl":
+            out.writelines(to_json(extracted(item)) + "\n" for item in items.each())
+        elif by_field:
+            tables.write_rows(
+                out, ["id", "group", "field", "value", "confidence", "page", "excerpt"], _field_rows(items)
+            )
+        else:
+            names = list({name: None for item in items.each("valid") for name in from_json(item.answer or "{}")})
+            own = ["id", "group", "state", "error"]
+            header = [*own, *(f"record.{name}" if name in own else name for name in names)]
+            found = map(extracted, items.each())
+            tables.write_rows(
+                out,
+                header,
+                ([e.id, e.group, e.state, e.error, *(_cell(e.record.get(n)) for n in names)] for e in found),
+            )
+
+
+def _field_rows(items: Items) -> Iterator[list[Any]]:
+    for item in map(extracted, items.each("valid")):
+        for name, field in item.fields.items():
+            yield [item.id, item.group, name, _cell(field.value), field.confidence, field.page, field.excerpt]
+
+
+def _cell(value: Any) -> Any:
+    return to_json(value) if isinstance(value, dict | list | bool) else value
