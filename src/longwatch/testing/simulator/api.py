@@ -1,14 +1,17 @@
 """Answers requests: checks each one, asks the script, and keeps the cache, the bill and the records."""
 
 import itertools
+import json
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, Literal, get_args
-from urllib.parse import unquote
+from typing import Any, get_args
+from urllib.parse import parse_qsl, unquote
 
+from .batches import PATH as BATCHES_PATH
+from .batches import Batch, Batches
 from .billing import CLASSES, price
 from .cache import Cache, Lookup
 from .clock import FakeClock
@@ -24,12 +27,10 @@ from .parsing import Parser
 from .prompt import Prompt, read_prompt
 from .request import Request
 from .routes import Call, open_body, route
-from .script import Fault, Reply, Responder, Turn, as_reply
+from .script import Endpoint, Fault, Reply, Responder, Turn, as_reply
 from .summaries import stand_in
 from .threads import Threads
 from .tokens import Tokenizer
-
-Endpoint = Literal["messages", "count_tokens", "summary", "models"]
 
 _EXHAUSTED = Fault.status(400, message="The simulator's script is exhausted.", headers={"x-should-retry": "false"})
 _NO_USAGE: Json = {
@@ -58,11 +59,13 @@ class Api:
         keep_requests: bool = True,
         bytes_per_token: float = 3.5,
         trust_signatures: bool = False,
+        batch_seconds: float = 0,
     ) -> None:
         self.script = script
         self.clock = clock
         self.summarize = summarize
         self.thinking = thinking
+        self.batch_seconds = batch_seconds
         self.requests: list[Request] = []
         self.attempts: list[Request] = []
         self.rejected: list[Request] = []
@@ -76,6 +79,7 @@ class Api:
         self._cache = Cache(expires=cache_expires)
         self._memory = Memory(trust_signatures)
         self._threads = Threads()
+        self._batches = Batches(self._answer_batched, lambda endpoint: self._take_fault(endpoint, ""))
         self._injected: list[tuple[Endpoint, str | None, Fault]] = []
         self._outages: dict[str, Fault] = {}
         self._serials = itertools.count(1)
@@ -95,6 +99,11 @@ class Api:
             raise TypeError("A script is a list of turns or a function. Put a single turn in a list.")
         self._responder: Responder | None = script if callable(script) else None
         self._turns: deque[Turn] = deque(() if script is None or callable(script) else script)
+
+    @property
+    def batches(self) -> list[Batch]:
+        """Every message batch that was made, oldest first."""
+        return list(self._batches.made)
 
     def add(self, *turns: Turn) -> None:
         """Append turns. If the script is a function, they are played before it is asked again."""
@@ -123,15 +132,36 @@ class Api:
                 log.clear()
             log.append(request)
 
-    def _answer(self, method: str, path: str, headers: dict[str, str], raw: bytes) -> Response:
+    def _answer(self, method: str, target: str, headers: dict[str, str], raw: bytes) -> Response:
+        return self._guard(lambda: self._dispatch(method, target, headers, raw))
+
+    def _dispatch(self, method: str, target: str, headers: dict[str, str], raw: bytes) -> Response:
+        path, _, query = target.partition("?")
+        if method == "GET" and path.startswith("/v1/models/"):
+            return self._describe(unquote(path.removeprefix("/v1/models/")))
+        if method == "POST" and path == BATCHES_PATH:
+            return self._batches.create(headers, raw, self._now(), self.batch_seconds)
+        if path == BATCHES_PATH or path.startswith(BATCHES_PATH + "/"):
+            return self._batches.serve(method, path, dict(parse_qsl(query)), headers, self._now())
+        if method != "POST" or (call := route(path, headers, raw)) is None:
+            raise Invalid(f"The simulator does not serve {method} {path}", status=404)
+        return self._answer_call(call)
+
+    def _answer_call(self, call: Call) -> Response:
+        now = self._now()
+        prompt = self._admit(call, now)
+        return self._count(prompt, now) if call.counting else self._generate(prompt, now)
+
+    def _answer_batched(self, call: Call) -> Json:
+        response = self._guard(lambda: self._answer_call(call))
+        body = json.loads(response.data)
+        if response.status == 200:
+            return {"type": "succeeded", "message": body}
+        return {"type": "errored", "error": body}
+
+    def _guard(self, answer: Callable[[], Response]) -> Response:
         try:
-            if method == "GET" and path.startswith("/v1/models/"):
-                return self._describe(unquote(path.removeprefix("/v1/models/")))
-            if method != "POST" or (call := route(path, headers, raw)) is None:
-                raise Invalid(f"The simulator does not serve {method} {path}", status=404)
-            now = self._now()
-            prompt = self._admit(call, now)
-            return self._count(prompt, now) if call.counting else self._generate(prompt, now)
+            return answer()
         except Invalid as error:
             return refusal(error)
         except _Failed as failure:
@@ -194,6 +224,8 @@ class Api:
         result = turn(request) if callable(turn) else turn
         if isinstance(result, Fault):
             request.error = result.message or result.kind
+            if request.batch_id and result.kind != "status":  # A batched request has no connection to break.
+                raise _Failed(Fault.status(500, result.type or None))
             if result.reply is None:
                 raise _Failed(result)
             return result.reply, result
@@ -207,10 +239,11 @@ class Api:
         with self._lock:
             lookup = self._cache.look_up(prompt, request.at)
         reply, fault = self._ask(request, prompt)
-        if reply.delay_seconds and self.clock:
-            self.clock.advance(reply.delay_seconds)
-        elif reply.delay_seconds:
-            self._closing.wait(reply.delay_seconds)
+        delay = 0 if request.batch_id else reply.delay_seconds
+        if delay and self.clock:
+            self.clock.advance(delay)
+        elif delay:
+            self._closing.wait(delay)
         with self._lock:
             self._cache.store(lookup)
         return reply, fault, lookup
@@ -218,6 +251,8 @@ class Api:
     def _bill(self, request: Request, prompt: Prompt, usage: Json) -> None:
         request.usage = usage
         request.billed, request.cost_usd = price(usage, prompt.model)
+        if request.batch_id:
+            request.cost_usd /= 2
         with self._lock:
             self.cost_usd += request.cost_usd
             for name, count in request.billed.items():
@@ -287,7 +322,7 @@ class Api:
             "stop_reason": output.stop_reason,
             "stop_sequence": output.stop_sequence,
             "stop_details": output.stop_details,
-            "usage": {"service_tier": "standard", **usage},
+            "usage": {"service_tier": "batch" if prompt.call.batch_id else "standard", **usage},
         }
         if "resumption" in given:
             message["incomplete_content"] = output.incomplete

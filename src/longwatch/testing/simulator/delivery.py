@@ -22,6 +22,10 @@ class Response:
     silence_first: float = 0
     hang_up: bool = False
 
+    @property
+    def data(self) -> bytes:
+        return b"".join(step for step in self.steps if isinstance(step, bytes))
+
 
 def json_response(body: Json, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     request_id = new_id("req")
@@ -38,19 +42,22 @@ def refusal(error: Invalid) -> Response:
 
 def plain(body: Json, fault: Fault | None = None) -> Response:
     """A response that is not streamed."""
+    return broken(json_response(body), fault)
+
+
+def broken(whole: Response, fault: Fault | None) -> Response:
     if fault is None:
-        return json_response(body)
+        return whole
     if fault.kind in ("status", "error_event"):
         status = fault.code
         if fault.kind == "error_event":
             status = next((code for code, name in ERROR_TYPES.items() if name == fault.type), 500)
         return json_response(error_body(fault.type, fault.message, fault.error_code), status, fault.headers)
-    whole = json_response(body)
     if fault.kind == "stall" and fault.pings:
         return Response(200, whole.headers, whole.steps, fault.seconds)
     if fault.kind in ("stall", "disconnect"):
         return Response(None, silence_first=fault.seconds, hang_up=True)
-    data = encode(body)
+    data = whole.data
     return Response(200, whole.headers, [data[: len(data) // 2]], hang_up=fault.kind == "dropped")
 
 

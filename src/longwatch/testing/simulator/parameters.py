@@ -46,7 +46,7 @@ def thinking_type(call: Call, model: Model) -> str:
 
 def drops_stale_thinking(call: Call) -> bool:
     binding = call.parameters.get("thinking", {}).get("block_binding") or {}
-    return binding.get("prefix_mismatch_behavior") == "drop_block"
+    return binding.get("prefix_mismatch_behavior", "drop_block" if call.batch_id else "error") == "drop_block"
 
 
 def check_parameters(call: Call, model: Model, tools: Sequence[Block]) -> None:
@@ -61,6 +61,8 @@ def check_parameters(call: Call, model: Model, tools: Sequence[Block]) -> None:
             raise Invalid(f"{name}: not supported in API version {call.version}")
         if name in _BETAS:
             call.require_beta(_BETAS[name], name)
+    if call.batch_id:
+        _check_batched(given)
     if call.counting and given.get("mcp_servers"):
         raise Invalid("mcp_servers: not supported when counting tokens")
     if isinstance(given.get("fallbacks"), list) and len(given["fallbacks"]) > 3:
@@ -75,6 +77,14 @@ def check_parameters(call: Call, model: Model, tools: Sequence[Block]) -> None:
     _check_edits(call, model)
     if "compaction" in given and not call.counting:
         _check_compaction(given, model)
+
+
+def _check_batched(given: Json) -> None:
+    for name in ("stream", "speed", "thread", "fallbacks"):
+        if given.get(name):
+            raise Invalid(f"{name}: not supported in a message batch")
+    if given.get("max_tokens") == 0:
+        raise Invalid("max_tokens: must be at least 1 in a message batch")
 
 
 def _forced(given: Json) -> bool:

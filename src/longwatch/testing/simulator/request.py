@@ -24,6 +24,8 @@ class Request:
         self.model = call.model
         self.platform = call.platform
         self.stream = call.stream
+        self.batch_id = call.batch_id
+        self.custom_id = call.custom_id
         self.at = at
         self.tokens = prompt.tokens if prompt else 0
         # Set once the request has been answered.

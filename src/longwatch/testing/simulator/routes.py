@@ -31,6 +31,8 @@ class Call:
     # Messages, system and tools stay as bytes, since most of them have been seen before.
     bulk: dict[str, msgspec.Raw] = field(default_factory=dict)
     parameters: Json = field(default_factory=dict)
+    batch_id: str | None = None
+    custom_id: str | None = None
 
     @property
     def current(self) -> bool:
@@ -51,6 +53,11 @@ def route(path: str, headers: dict[str, str], raw: bytes) -> Call | None:
         counting = match[1] == "count-tokens"
         return Call(raw, headers, "vertex", counting, "" if counting else match[1], match[2].startswith("stream"))
     return None
+
+
+def check_key(headers: dict[str, str]) -> None:
+    if not headers.keys() & {"authorization", "x-api-key"}:
+        raise Invalid("An API key is required; the simulator accepts any.", status=401)
 
 
 def open_body(call: Call) -> None:
@@ -78,8 +85,7 @@ def open_body(call: Call) -> None:
         parameters.pop("max_tokens", None)
     if not call.model:
         call.model = str(parameters.pop("model", ""))
-    if not call.headers.keys() & {"authorization", "x-api-key"}:
-        raise Invalid("An API key is required; the simulator accepts any.", status=401)
+    check_key(call.headers)
     if not call.version:
         raise Invalid("anthropic-version: header is required")
     if not call.model:

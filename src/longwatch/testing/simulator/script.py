@@ -9,6 +9,18 @@ from .errors import error_type
 from .request import Request
 from .streams import assemble
 
+Endpoint = Literal[
+    "messages",
+    "count_tokens",
+    "summary",
+    "models",
+    "batch_create",
+    "batch_retrieve",
+    "batch_list",
+    "batch_cancel",
+    "batch_results",
+]
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -95,6 +107,11 @@ class Fault:
     def disconnect(cls) -> "Fault":
         """Close the connection without a response."""
         return cls("disconnect")
+
+    @classmethod
+    def lost_response(cls) -> "Fault":
+        """Do what a request about a batch asks, then close the connection without a response."""
+        return cls.stall("", seconds=0)
 
     @classmethod
     def stall(cls, reply: Reply | str, seconds: float = 60, pings: bool = False) -> "Fault":

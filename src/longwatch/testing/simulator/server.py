@@ -66,7 +66,7 @@ class _Connection(socketserver.StreamRequestHandler):
             body = self._read_body(headers)
         except ValueError:
             return False
-        response = self.server.answer(method, target.partition("?")[0], headers, body)
+        response = self.server.answer(method, target, headers, body)
         return self._send(response) and headers.get("connection", "").lower() != "close"
 
     def _read_body(self, headers: dict[str, str]) -> bytes:
