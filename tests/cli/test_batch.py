@@ -1,0 +1,62 @@
+import csv
+import json
+
+import pytest
+
+from longwatch.testing import Simulator
+
+SCHEMA = {"type": "object", "properties": {"total": {"type": "number"}}, "required": ["total"]}
+RULES = "def is_positive(record):\n    return record['total'] > 0\n"
+
+
+def extract(request):
+    total = request.messages[0]["content"][0]["source"]["data"].split()[-1]
+    evidence = [{"field": "total", "excerpt": f"={total}", "page": 1, "confidence": 0.9}]
+    return f'{{"record": {{"total": {total}}}, "evidence": {json.dumps(evidence)}}}'
+
+
+@pytest.fixture
+def batch(longwatch, tmp_path, monkeypatch):
+    (tmp_path / "in.csv").write_text("Invoices\n\nID;Text\na;Total 247.80\nb;Total -1\nc;\n")
+    (tmp_path / "schema.json").write_text(json.dumps(SCHEMA))
+    (tmp_path / "invoice_rules.py").write_text(RULES)
+    with Simulator(extract) as sim:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", sim.url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
+
+        def run(*options):
+            return longwatch("batch", "in.csv", "--schema", "schema.json", "--model", "claude-sonnet-5-6", *options)
+
+        run.sim = sim
+        yield run
+
+
+def test_every_input_is_reported_and_a_second_run_pays_nothing(batch, tmp_path):
+    options = ("--rule", "invoice_rules:is_positive", "--out", "out.csv", "--fields", "fields.csv")
+    assert "3 inputs: 1 valid, 1 review, 1 unreadable." in batch(*options).out
+    rows = list(csv.DictReader((tmp_path / "out.csv").read_text("utf-8-sig").splitlines()))
+    assert [(row["id"], row["state"], row["total"]) for row in rows] == [
+        ("a", "valid", "247.80"),
+        ("b", "review", ""),
+        ("c", "unreadable", ""),
+    ]
+    [field] = csv.DictReader((tmp_path / "fields.csv").read_text("utf-8-sig").splitlines())
+    assert (field["confidence"], field["excerpt"]) == ("0.9", "'=247.80")
+
+    paid = batch.sim.cost_usd
+    assert json.loads(batch(*options, "--json").out)["cost_usd"] == pytest.approx(paid)
+    assert batch.sim.cost_usd == paid > 0
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--out", "out.xlsx"], "must end in"),
+        (["--out", "in.csv"], "would overwrite the input"),
+        (["--out", "out.csv", "--deadline", "tomorrow"], "--deadline is a span"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_sent(batch, options, cause):
+    done = batch(*options)
+    assert done.code == 1 and cause in done.err
+    assert batch.sim.cost_usd == 0
