@@ -1,10 +1,11 @@
 """An agent: a model, a prompt and tools, with the store that its sessions live in."""
 
 import asyncio
+import dataclasses
 import os
 import uuid
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import anthropic
@@ -76,7 +77,9 @@ class Agent:
         prompt_version: str | None = None,
         clock: Clock | None = None,
         _above: Sequence[Tool] = (),  # for a subagent, the tools of its ancestors
+        _wrap: Callable[[Tool], Tool] | None = None,  # see `isolated`
     ) -> None:
+        self._arguments = {name: value for name, value in locals().items() if name != "self"}
         for option, limit in (
             ("max_steps", max_steps or 0),
             ("max_tokens", max_tokens),
@@ -119,8 +122,10 @@ class Agent:
             "context": context,
             "max_session_tokens": max_session_tokens,
             "max_session_usd": max_session_usd,
+            "_wrap": _wrap,
         }
         tools = list(tools)
+        self._arguments |= {"tools": tools, "secrets": secrets}  # either may have been an iterator
         extensions = [item for item in tools if isinstance(item, Extension)]
         tools = [item if isinstance(item, dict) else as_tool(item) for item in tools if not isinstance(item, Extension)]
         if escalation and escalation.policy is not None:
@@ -131,6 +136,8 @@ class Agent:
         own_tools, builtins, definitions = _tools(
             tools, attached, context, escalation, strict=bool(spec and spec.structured_output)
         )
+        if _wrap:
+            own_tools = {key: _wrap(tool) for key, tool in own_tools.items()}
         channel = name if notify else None
         toolbox = Toolbox(own_tools, builtins, context, host.secrets, hooks(before), hooks(after), channel)
         toolbox.check(above=_above)
@@ -161,6 +168,16 @@ class Agent:
         """Open or continue a session. `deps` replaces the agent's; `actor` is who sends its messages."""
         session_id = uuid.uuid4().hex if session_id is None else check_session_id(session_id)
         return Session(self, session_id, self.deps if deps is None else deps, checked_actor(actor))
+
+    def isolated(self, store: str | os.PathLike[str] | Store, wrap: Callable[[Tool], Tool] | None = None) -> "Agent":
+        """A copy to test: it uses `store`, notifies nobody, and lets no fallback or stock answer speak for its model.
+
+        `wrap` replaces each tool, those of subagents included.
+        """
+        escalation = self.definition.escalation
+        own: dict[str, Any] = {"store": store, "deps": self.deps, "notify": None, "fallback": (), "degraded": None}
+        own |= {"escalation": escalation and dataclasses.replace(escalation, notify=None), "_wrap": wrap}
+        return Agent(**self._arguments | own)
 
     def deliver_notices(self) -> None:
         """Send the notices that are due. Runs do this themselves; call it at start-up for those a crash has left."""

@@ -4,13 +4,17 @@ import typer
 
 from longwatch.cli.audit import audit
 from longwatch.cli.batch import batch
+from longwatch.cli.calibrate import calibrate
 from longwatch.cli.chat import chat
 from longwatch.cli.demo import demo
+from longwatch.cli.eval import app as evaluation
 from longwatch.cli.inbox import app as inbox
 from longwatch.cli.output import print_error
 from longwatch.cli.replay import replay
+from longwatch.cli.route import route
 from longwatch.cli.sessions import app as sessions
 from longwatch.cli.stale import stale
+from longwatch.cli.watch import watch
 from longwatch.errors import LongwatchError
 
 __all__ = ["app", "main"]
@@ -29,6 +33,10 @@ app.command()(replay)
 app.command()(chat)
 app.command()(batch)
 app.command()(stale)
+app.command()(calibrate)
+app.command()(route)
+app.command()(watch)
+app.add_typer(evaluation, name="eval")
 app.add_typer(inbox, name="inbox")
 app.add_typer(sessions, name="sessions")
 

@@ -1,0 +1,49 @@
+"""Reading and writing a set's files, with errors that name the file."""
+
+import codecs
+import os
+import uuid
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from longwatch.errors import InputError
+
+Location = str | os.PathLike[str]
+_T = TypeVar("_T")
+
+
+def read_text(path: Location) -> str:
+    try:
+        data = Path(path).read_bytes()
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def write_text(path: Location, text: str) -> None:
+    """All or nothing, so that a crash cannot leave half a file."""
+    target = Path(path).resolve()
+    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    try:
+        partial.touch(mode=target.stat().st_mode if target.exists() else 0o666)
+        partial.write_text(text, encoding="utf-8", errors="replace")
+        partial.replace(target)
+    except OSError as error:
+        partial.unlink(missing_ok=True)
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def read_json(path: Location, kind: type[_T], what: str) -> _T:
+    try:
+        return msgspec.json.decode(read_text(path), type=kind)
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is not {what}: {error}.") from error
+
+
+def write_json(path: Location, value: object) -> None:
+    write_text(path, msgspec.json.format(msgspec.json.encode(value)).decode() + "\n")
