@@ -1,13 +1,17 @@
 """The calls that a job makes, under one retry policy. They yield to live sessions."""
 
+import itertools
+import json
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
+from longwatch.batch.refusals import never_sent
 from longwatch.clock import Clock
 from longwatch.errors import JobStopped
 from longwatch.journal.cooldowns import read_cooldowns
 from longwatch.journal.store import Store
-from longwatch.model.faults import CALL_ERRORS, Fault, classify
+from longwatch.model.faults import CALL_ERRORS, BrokenReply, Fault, classify
 from longwatch.model.stream import Accumulator
 from longwatch.model.transport import MESSAGES, Client, Http, perform, platform_of
 
@@ -23,6 +27,14 @@ class Refused(Exception):
     def __init__(self, fault: Fault) -> None:
         super().__init__(fault.message)
         self.fault = fault
+
+
+@contextmanager
+def _whole_json() -> Iterator[None]:
+    try:
+        yield
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        raise BrokenReply("The response broke off.") from error
 
 
 class Api:
@@ -53,24 +65,30 @@ class Api:
 
     def retried(self, call: Callable[[], T], may_be_new: bool = False, most_failures: int = 10_000) -> T:
         """For calls that are safe to repeat. Raises Refused."""
-        started = self._clock.now()
-        for failures in range(1, most_failures + 1):
-            self.give_way()
+        self.give_way()
+        started, own_failures = self._clock.now(), 0
+        for failures in itertools.count(1):
             try:
-                return call()
+                with _whole_json():
+                    return call()
             except CALL_ERRORS as error:
                 fault = classify(error, self._clock.now())
+                unheard = fault.reason == "rate_limited" or never_sent(error)
+            own_failures += not unheard
             waited = self._clock.now() - started
             not_yet = may_be_new and fault.reason == "not_found" and waited < _NOT_YET_SECONDS
-            if not (not_yet or (fault.transient and waited < _PATIENCE_SECONDS)):
+            if own_failures >= most_failures or not (not_yet or (fault.transient and waited < _PATIENCE_SECONDS)):
                 break
             self.back_off(fault, failures)
+            self.give_way()
+        if unheard:  # it says nothing about this request, so it must not use up a document's attempts
+            raise stopped(fault)
         raise Refused(fault)
 
     def create(self, body: bytes) -> str:
         """Never repeated here: a request that timed out may still have made a batch."""
-        self.give_way()
-        return str(self._client.post(BATCHES, cast_to=object, content=body, options={"max_retries": 0})["id"])
+        with _whole_json():
+            return str(self._client.post(BATCHES, cast_to=object, content=body, options={"max_retries": 0})["id"])
 
     def _get(self, path: str, **options: Any) -> Any:
         return self._client.get(path, cast_to=object, options={"max_retries": 0, **options})
@@ -88,9 +106,14 @@ class Api:
             params["after_id"] = page["last_id"]
 
     def cancel(self, batch: str) -> None:
-        self.retried(lambda: self._client.post(f"{BATCHES}/{batch}/cancel", cast_to=object, options={"max_retries": 0}))
+        path = f"{BATCHES}/{batch}/cancel"
+        try:
+            self.retried(lambda: self._client.post(path, cast_to=object, options={"max_retries": 0}), may_be_new=True)
+        except Refused as refused:
+            if refused.fault.reason != "invalid_request":  # as when it has just ended
+                raise
 
-    def results(self, batch: str) -> Iterator[dict[str, Any]]:
+    def results(self, batch: str, size: int) -> Iterator[dict[str, Any]]:
         """As plain data, since the SDK's typed objects would cost more than all our own work on an item."""
         from anthropic._decoders.jsonl import JSONLDecoder
 
@@ -99,7 +122,12 @@ class Api:
             f"{BATCHES}/{batch}/results", cast_to=JSONLDecoder[object], options=options, stream=True
         )
         try:
-            yield from lines
+            count = 0
+            for line in lines:
+                count += 1
+                yield line
+            if count < size:  # taking the rest for lost would pay for it twice
+                raise BrokenReply(f"The batch {batch} gave {count} of its {size} results.")
         finally:
             lines.close()
 

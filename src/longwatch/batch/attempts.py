@@ -8,6 +8,7 @@ import msgspec
 from longwatch.batch.form import Form, Rejected
 from longwatch.batch.inputs import content_of
 from longwatch.batch.items import Item, State
+from longwatch.model.faults import Fault
 from longwatch.model.table import Spec
 from longwatch.text import clean, inert, shorten, to_json
 
@@ -23,12 +24,13 @@ class Attempts:
     max_tokens: int
 
     def __post_init__(self) -> None:
-        self._shared = {
-            spec.id: msgspec.json.encode(
-                {"model": spec.id, **spec.options, **self.form.settings(self.instructions, spec.structured_output)}
-            )
-            for spec in self.specs
-        }
+        self._shared = {spec.id: msgspec.json.encode(self._settings(spec)) for spec in self.specs}
+
+    def _settings(self, spec: Spec) -> dict[str, Any]:
+        ours = self.form.settings(self.instructions, spec.structured_output)
+        if "output_config" in ours:
+            ours["output_config"] = {**spec.options.get("output_config", {}), **ours["output_config"]}
+        return {"model": spec.id, **spec.options, **ours}
 
     def spec(self, item: Item) -> Spec:
         """The main model has the first attempt and the retries. Each fallback has one."""
@@ -61,6 +63,11 @@ class Attempts:
         return item._replace(
             state=state, submission=None, attempts=attempts, resends=0, error=shorten(clean(error), 2_000)
         )
+
+    def failed(self, item: Item, fault: Fault) -> Item:
+        if fault.transient:
+            return self.unanswered(item, fault.message)
+        return self.rejected(item, f"The API refused it: {fault.message}", hopeless=True)
 
     def unanswered(self, item: Item, why: str) -> Item:
         """Expired, or failed on the server. That is no fault of the item's, but it is bounded too."""

@@ -1,5 +1,6 @@
 """What the model is asked for, and the check of what it gives: "succeeded" is not "correct"."""
 
+import inspect
 import json
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -41,12 +42,16 @@ _EVIDENCE = pydantic.TypeAdapter(list[_Evidence])
 
 class Form:
     def __init__(self, schema: Any, rules: Sequence[Rule]) -> None:
-        self._rules = rules
+        self._rules = list(rules)
+        for rule in self._rules:
+            if not callable(rule) or inspect.iscoroutinefunction(rule):
+                raise ConfigError(f"A rule is a sync function of the record, not {rule!r}.")
         self._model = schema if isinstance(schema, type) and issubclass(schema, pydantic.BaseModel) else None
         if not self._model and not isinstance(schema, dict):
             raise ConfigError("The schema is a Pydantic model, or a JSON Schema as a dict.")
         record = dict(self._model.model_json_schema() if self._model else schema)
-        self._check = None if self._model else schemas.from_schema("the extraction", schema)
+        # In decimals, since 19.99 is no multiple of 0.01 in floats.
+        self._check = None if self._model else schemas.from_schema("the extraction", from_json(json.dumps(schema)))
         definitions = {name: record.pop(name) for name in ("$defs", "definitions") if name in record}
         record.pop("$schema", None)
         evidence = {
@@ -99,7 +104,7 @@ class Form:
                 verdict = rule(record)
             except Exception as error:
                 verdict = str(error) or type(error).__name__
-            if verdict is False or (isinstance(verdict, str) and verdict):
+            if verdict in (False,) or (isinstance(verdict, str) and verdict):
                 raise Rejected(
                     shorten(f"The record breaks the rule {schemas.name_of(rule)}. {verdict or ''}", 1_000).strip()
                 )
@@ -114,15 +119,27 @@ class Form:
             if self._model:
                 checked = self._model.model_validate_json(to_json(record))
                 values = plain(checked.model_dump(by_alias=True))
-                return checked, {name: _as_written(value, record.get(name)) for name, value in values.items()}
+                return checked, _as_written(values, record)
             assert self._check
-            return self._check(json.loads(to_json(record))), record
+            self._check(json.loads(to_json(record), parse_float=_number))
+            return from_json(to_json(record)), record  # a copy, which a rule may change
         except pydantic.ValidationError as error:
             raise Rejected(f"The record is invalid: {schemas.problems(error)}") from None
         except ToolError as error:
             raise Rejected(str(error).replace("Invalid arguments", "The record is invalid")) from None
+        except Exception as error:  # from a validator; one document must not hold up the rest for ever
+            raise Rejected(f"The record could not be checked: {error!r}") from None
+
+
+def _number(text: str) -> Decimal | int:
+    """JSON Schema counts 2.0 as an integer."""
+    return int(whole) if (whole := text.rstrip("0").removesuffix(".")).lstrip("-").isdecimal() else Decimal(text)
 
 
 def _as_written(value: Any, written: Any) -> Any:
+    if isinstance(value, dict) and isinstance(written, dict):
+        return {name: _as_written(item, written.get(name)) for name, item in value.items()}
+    if isinstance(value, list) and isinstance(written, list) and len(value) == len(written):
+        return list(map(_as_written, value, written))
     is_number = isinstance(written, Decimal) and isinstance(value, float | Decimal)
     return written if is_number and float(value) == float(written) else value

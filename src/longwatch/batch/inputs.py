@@ -1,7 +1,9 @@
 """The documents of a job, from a folder, a JSONL file or a CSV file."""
 
+import io
 import json
 import os
+import stat
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +16,7 @@ from longwatch.errors import InputError
 from longwatch.journal.events import Block
 
 MAX_FILE_BYTES = 64_000_000
-_IMAGES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff"}
+_IMAGES = {".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp"}
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,14 @@ def read_documents(source: str | os.PathLike[str] | Iterable[Document]) -> Itera
 
 def _folder(root: Path) -> Iterator[Document]:
     """A file's group is the first folder that it is in. Hidden files are the system's, not documents."""
-    for folder, folders, names in os.walk(root):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+
+    def unlisted(error: OSError) -> None:
+        raise InputError(f"The folder {error.filename} cannot be read: {error.strerror}.")
+
+    for folder, folders, names in os.walk(root, onerror=unlisted, followlinks=True):
+        # A link back to a folder that we are in would never end.
+        above = {place.resolve() for place in (Path(folder), *Path(folder).parents)}
+        folders[:] = sorted(n for n in folders if not n.startswith(".") and Path(folder, n).resolve() not in above)
         inside, absolute = Path(folder).relative_to(root), os.path.abspath(folder)
         for name in sorted(name for name in names if not name.startswith(".")):
             group = inside.parts[0] if inside.parts else "default"
@@ -76,15 +84,34 @@ def _row(path: Path, line: int, row: dict[str, Any]) -> Document:
     return Document(id, row["text"], group=str(row.get("group") or "").strip() or "default")
 
 
+def _scanned_pages(file: Path) -> list[Block]:
+    """A scanner puts every page in one TIFF, and an image block would show only the first."""
+    from PIL import Image, ImageSequence
+
+    blocks = []
+    try:
+        with Image.open(file) as scan:
+            for page in ImageSequence.Iterator(scan):
+                page.convert("RGB").save(data := io.BytesIO(), "PNG")
+                blocks.append(media.image(data.getvalue()))
+    except Exception as error:  # decoders raise many unrelated types for a damaged file
+        raise InputError(f"The image cannot be read: {error}") from error
+    return blocks
+
+
 def content_of(text: str | None, path: str | None) -> list[Block]:
     """Raises InputError for a document that cannot be sent."""
     if path is not None:
         file = Path(path)
         try:
-            if (size := file.stat().st_size) > MAX_FILE_BYTES:
+            if not stat.S_ISREG((status := file.stat()).st_mode):
+                raise InputError("It is not a regular file.")
+            if (size := status.st_size) > MAX_FILE_BYTES:
                 raise InputError(f"The file has {size:,} bytes; the most is {MAX_FILE_BYTES:,}.")
             if file.suffix.lower() == ".pdf":
                 return [media.pdf(file)]
+            if file.suffix.lower() in (".tif", ".tiff"):
+                return _scanned_pages(file)
             if file.suffix.lower() in _IMAGES:
                 return [media.image(file)]
             text = file.read_text("utf-8-sig")

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, TypeVar
 
@@ -67,19 +68,21 @@ class Items:
         """Known documents stay as they are, and one that has changed is extracted again."""
         [(last,)] = self.db.run("SELECT COALESCE(MAX(n), 0) FROM job_items WHERE job = ?", (self.job,))
         seen: set[str] = set()
+        copies = Counter[str]()
         for page in pages(documents):
             rows = []
             for document in page:
                 if not isinstance(document, Document) or (document.text is None) == (document.path is None):
                     raise InputError(f"Each input is an lw.Document with a text or a path, not {document!r:.80}.")
                 content_hash = _hash(document)
-                id = clean(str(document.id)) or next(
-                    name for k in itertools.count(1) if (name := f"{content_hash[:12]}-{k}") not in seen
-                )
+                if not (id := clean(str(document.id))):
+                    copies[content_hash] += 1
+                    id = f"{content_hash[:12]}-{copies[content_hash]}"
                 if id in seen:
                     raise InputError(f"Two inputs have the id {id!r}.")
                 seen.add(id)
-                text, path = document.text and clean(document.text), document.path and os.path.abspath(document.path)
+                text = document.text and clean(document.text)
+                path = None if document.path is None else clean(os.path.abspath(document.path))
                 rows.append((self.job, last := last + 1, id, clean(document.group), content_hash, text, path))
             with self.db.transaction():
                 for row in rows:
@@ -87,7 +90,7 @@ class Items:
                         "INSERT INTO job_items (job, n, id, kind, hash, text, path) VALUES (?, ?, ?, ?, ?, ?, ?) "
                         "ON CONFLICT (job, id) DO UPDATE SET hash = excluded.hash, text = excluded.text, "
                         "state = 'queued', submission = NULL, attempts = 0, resends = 0, cut_offs = 0, error = NULL, "
-                        "answer = NULL WHERE job_items.hash <> excluded.hash",
+                        "answer = NULL, model = NULL, path = excluded.path WHERE job_items.hash <> excluded.hash",
                         row,
                     )
                     self.db.run(
@@ -173,6 +176,8 @@ class Items:
 def _hash(document: Document) -> str:
     if document.path is None:
         return hashlib.sha256(clean(document.text or "").encode()).hexdigest()[:32]
+    if not os.path.isfile(document.path):  # opening a pipe would block
+        return ""
     try:
         with open(document.path, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:32]

@@ -5,6 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import anthropic
@@ -15,6 +16,7 @@ from longwatch.batch.attempts import Attempts
 from longwatch.batch.form import Form, Rule
 from longwatch.batch.inputs import Document, read_documents
 from longwatch.batch.items import Item, Items
+from longwatch.batch.refusals import stops_the_job
 from longwatch.batch.results import Cost, Extracted, JobReport
 from longwatch.batch.submissions import MOST_REQUESTS, Submissions
 from longwatch.clock import Clock, SystemClock
@@ -31,7 +33,8 @@ Progress = Callable[[int, int], object]
 """Gets how many inputs are finished, and how many there are."""
 
 _CANCEL_SECONDS = 600  # a cancelled batch first finishes the requests that it has begun
-_ABOUT_THE_ITEM = {"invalid_request", "overflow", "too_large", "media_rejected"}
+_USUAL_BATCH_SECONDS = 3_600
+_YEAR_SECONDS = 365 * 86_400
 
 
 class Extraction:
@@ -77,18 +80,26 @@ class Extraction:
         progress: Progress | None = None,
     ) -> JobReport:
         """Returns when every input is valid, in review or unreadable. Raises JobStopped if the API will not go on."""
-        if not (release := self.store.db.try_lock(f"job\0{self.name}")):
-            raise JobStopped(f"The job {self.name!r} is already running.")
         due = deadline.timestamp() if isinstance(deadline, datetime.datetime) else deadline
-        try:
+        if due is not None and not (isinstance(due, int | float) and due > self.clock.now() - _YEAR_SECONDS):
+            raise ConfigError(f"A deadline is a datetime or a Unix time, not a duration: {deadline!r}.")
+        with self._alone():
             self._items.open(digest(self._form.schema, self._instructions))
             self._items.add(read_documents(inputs))
-            self._work(due, progress or (lambda done, total: None))
-        except Refused as refused:
-            raise stopped(refused.fault) from None
+            try:
+                self._work(due, progress or (lambda done, total: None))
+            except Refused as refused:
+                raise stopped(refused.fault) from None
+        return self.report(missed_deadline=due is not None and self.clock.now() > due)
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        if not (release := self.store.db.try_lock(f"job\0{self.name}")):
+            raise JobStopped(f"The job {self.name!r} is already running.")
+        try:
+            yield
         finally:
             release()
-        return self.report(missed_deadline=due is not None and self.clock.now() > due)
 
     def _specs(self) -> list[Spec]:
         def flow() -> Flow[None]:
@@ -108,9 +119,7 @@ class Extraction:
             progress(min(total, total - left + batches.in_flight_done), total)
             if not left:
                 return
-            # Twice the time that the rest should take, since some will need another attempt.
-            needed = 2 * self._live_seconds * -(-left // self._live_workers) + _CANCEL_SECONDS + self._poll_seconds
-            live = live or (deadline is not None and self.clock.now() + needed >= deadline)
+            live = live or (deadline is not None and self._must_go_live(left, deadline - self.clock.now()))
             if counts.get("queued") and live:
                 batches.collect(cancel=True)
                 self._call_live(batches, lambda done: progress(min(total, total - left + done), total))  # noqa: B023
@@ -121,6 +130,13 @@ class Extraction:
             if items.open_submissions():
                 self.clock.sleep(min(self._poll_seconds, 5.0) if live else self._poll_seconds)
 
+    def _must_go_live(self, left: int, seconds: float) -> bool:
+        needed = self._live_seconds * -(-left // self._live_workers)
+        if needed > max(seconds, _USUAL_BATCH_SECONDS):  # live calls would be late too, at twice the price
+            return False
+        # Twice the time that the rest should take, since some will need another attempt.
+        return 2 * needed + _CANCEL_SECONDS + self._poll_seconds >= seconds
+
     def _call_live(self, batches: Submissions, progress: Callable[[int], object]) -> None:
         attempts = batches.attempts
 
@@ -128,15 +144,9 @@ class Extraction:
             try:
                 message = batches.api.live(body)
             except Refused as refused:
-                fault = refused.fault
-                if fault.reason == "rate_limited":
-                    return
-                if not fault.transient and fault.reason not in _ABOUT_THE_ITEM:
+                if stops_the_job(refused.fault):
                     raise
-                why = f"The API refused it: {fault.message}"
-                self._items.save(
-                    attempts.unanswered(item, fault.message) if fault.transient else attempts.rejected(item, why, True)
-                )
+                self._items.save(attempts.failed(item, refused.fault))
                 return
             moved = attempts.answered(item, message)
             with self.store.db.transaction():
@@ -166,6 +176,7 @@ class Extraction:
         results.write(self._items, path, by_field)
 
     def erase(self) -> None:
-        if self._items.open_submissions():
-            raise JobStopped(f"The job {self.name!r} has batches open. Run it to its end before erasing it.")
-        self._items.erase()
+        with self._alone():
+            if self._items.open_submissions():
+                raise JobStopped(f"The job {self.name!r} has batches open. Run it to its end before erasing it.")
+            self._items.erase()

@@ -5,27 +5,35 @@ carries its key: a batch whose creation went unconfirmed is looked for, and know
 """
 
 import itertools
-import json
+import logging
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 from longwatch.batch.api import Api, Refused, stopped
 from longwatch.batch.attempts import MOST_RESENDS, Attempts
 from longwatch.batch.items import Item, Items, Submission, pages
+from longwatch.batch.refusals import fault_of, never_sent, stops_the_job
 from longwatch.clock import Clock
 from longwatch.engine.catalog import Catalog
 from longwatch.errors import InputError
 from longwatch.journal.events import Spend
-from longwatch.model.faults import CALL_ERRORS, BrokenReply, Fault, classify
+from longwatch.model.faults import CALL_ERRORS, Fault, classify
+from longwatch.model.prices import list_prices
+from longwatch.model.table import plain_id
+from longwatch.text import clean
+
+logger = logging.getLogger("longwatch")
 
 MOST_REQUESTS = 100_000
 MOST_BYTES = 100_000_000  # the API takes 256 MB, but a body is held in memory while it is sent
-_APPEARS_SECONDS = 900  # how long a batch may take to be uploaded and listed
+# How long a batch may take to be listed: a minute, and more for a large one.
+_APPEARS_SECONDS, _ACCEPTED_A_SECOND = 60, 120
+_HURRIED_SECONDS = 15
+_KEPT_SECONDS = 29 * 86_400  # then the API drops a batch's results
 _CLOCK_SKEW_SECONDS = 3_600
-_OF_THE_ACCOUNT = {"authentication_error", "permission_error", "billing_error", "not_found_error"}
 
 
 @dataclass
@@ -37,6 +45,7 @@ class Submissions:
     clock: Clock
     most_requests: int = MOST_REQUESTS
     _not_ours: set[tuple[str, str]] = field(default_factory=set)
+    _missing_since: dict[str, float] = field(default_factory=dict)
     _refusals: int = 0
     in_flight_done: int = 0  # finished inside batches that have yet to end
 
@@ -48,7 +57,7 @@ class Submissions:
                 else:
                     yield item, self.attempts.request(item)
             except InputError as error:
-                self.items.save(item._replace(state="unreadable", error=str(error)))
+                self.items.save(item._replace(state="unreadable", error=clean(str(error))))
 
     def send(self) -> None:
         key, numbers, body = uuid.uuid4().hex[:16], list[int](), bytearray()
@@ -76,8 +85,8 @@ class Submissions:
             self._refusals = 0
             return True
         except CALL_ERRORS as error:
-            fault = classify(error, self.clock.now())
-        if fault.status is not None and (fault.status == 529 or (fault.status < 500 and fault.status != 408)):
+            fault, unsent = classify(error, self.clock.now()), never_sent(error)
+        if unsent or (fault.status and (fault.status == 529 or (fault.status < 500 and fault.status != 408))):
             self.items.close(key, count_resend=False)  # it was turned away, so there is no batch
         self._refusals += 1
         if not fault.transient or self._refusals > 30:
@@ -86,27 +95,37 @@ class Submissions:
         return False
 
     def collect(self, cancel: bool) -> None:
+        """`cancel`: the deadline is near, so what is unfinished must come back to the queue."""
         self.in_flight_done = 0
         for submission in self.items.open_submissions():
-            if not (batch := submission.batch or self._look_for(submission)):
-                continue
             try:
-                status = self.api.status(batch)
+                if batch := submission.batch or self._look_for(submission, hurry=cancel):
+                    self._poll(submission, batch, cancel)
             except Refused as refused:
-                if refused.fault.reason == "not_found":  # as under another key; sending again could pay twice
-                    raise stopped(refused.fault) from None
-                raise
-            if status["processing_status"] == "ended":
-                self.api.retried(lambda: self._take(submission.key, batch), may_be_new=True)  # noqa: B023
+                # A younger batch is only out of sight, as under another key, and sending it again would pay twice.
+                if refused.fault.reason != "not_found" or self.clock.now() - submission.created_at < _KEPT_SECONDS:
+                    raise
                 self.items.close(submission.key, count_resend=True)
-                continue
+
+    def _poll(self, submission: Submission, batch: str, cancel: bool) -> None:
+        status = self.api.status(batch)
+        if status["processing_status"] != "ended":
             self.in_flight_done += submission.size - status["request_counts"]["processing"]
             if cancel and status["processing_status"] == "in_progress":
                 self.api.cancel(batch)
+            return
+        blocked = self.api.retried(lambda: self._take(submission, batch), may_be_new=True)
+        self.items.close(submission.key, count_resend=not blocked)
+        if status["request_counts"]["canceled"] and not cancel:  # someone wanted it stopped
+            blocked = Fault("canceled", f"The batch {batch} was canceled.", False)
+        if blocked:
+            raise stopped(blocked)
 
-    def _look_for(self, submission: Submission) -> str | None:
+    def _look_for(self, submission: Submission, hurry: bool) -> str | None:
         """Any unclaimed batch of the right size and age could be it. Only its results can say, so we wait for them."""
-        undecided = False
+        undecided = []
+        # From our first look, since the upload may have gone on for long after the intent was stored.
+        waited = self.clock.now() - self._missing_since.setdefault(submission.key, self.clock.now())
         for batch in itertools.takewhile(lambda batch: _may_follow(batch, submission), self.api.newest_first()):
             id = batch["id"]
             if sum(batch["request_counts"].values()) != submission.size or (submission.key, id) in self._not_ours:
@@ -114,59 +133,55 @@ class Submissions:
             if self.items.is_claimed(id):
                 continue
             if batch["processing_status"] != "ended":
-                undecided = True
-            elif self.api.retried(lambda: self._first_id(id)).startswith(submission.key):  # noqa: B023
+                undecided.append(id)
+            elif self._first_id(id).startswith(submission.key):
                 self.items.confirm(submission.key, id)
                 return str(id)
             else:
                 self._not_ours.add((submission.key, id))
-        if not undecided and self.clock.now() - submission.created_at > _APPEARS_SECONDS:
+        if hurry and waited >= _HURRIED_SECONDS:
+            for id in undecided:  # it may be another program's, so it is not ours to cancel
+                logger.warning("Going live for the deadline. If the batch %s is this job's, it is billed too.", id)
+            self.items.close(submission.key, count_resend=False)
+        elif not undecided and waited >= _APPEARS_SECONDS + submission.size / _ACCEPTED_A_SECOND:
             self.items.close(submission.key, count_resend=False)
         return None
 
     def _first_id(self, batch: str) -> str:
-        return next((str(line.get("custom_id")) for line in self._results(batch)), "")
+        return str(self.api.retried(lambda: next(self.api.results(batch, 1)), may_be_new=True).get("custom_id"))
 
-    def _results(self, batch: str) -> Iterator[dict[str, Any]]:
-        try:
-            yield from self.api.results(batch)
-        except json.JSONDecodeError as error:
-            raise BrokenReply("The batch's results broke off.") from error
-
-    def _take(self, key: str, batch: str) -> None:
-        """Safe to repeat: an item that has moved on is no longer this submission's."""
-        blocked: Fault | None = None
-        for page in pages(self._results(batch)):
+    def _take(self, submission: Submission, batch: str) -> Fault | None:
+        """Safe to repeat: an item that has moved on is no longer this submission's. Returns what stops the job."""
+        blocked = None
+        for page in pages(self.api.results(batch, submission.size)):
             moved, spends = {}, []
             for line in page:
-                own, _, n = str(line.get("custom_id")).partition("-")
-                item = self.items.get(int(n)) if own == key and n.isdecimal() else None
+                key, _, n = str(line.get("custom_id")).partition("-")
+                item = self.items.get(int(n)) if key == submission.key and n.isdecimal() else None
                 if not item or item.submission != key or item.n in moved:
                     continue
                 result = line["result"]
-                error = (result.get("error") or {}).get("error") or {}
                 if result["type"] == "succeeded":
                     spends.append(self.priced(item, result["message"], 0.5))
                     moved[item.n] = self.attempts.answered(item, result["message"])
-                elif result["type"] == "canceled" or error.get("type") in _OF_THE_ACCOUNT:
+                elif result["type"] == "canceled":
                     moved[item.n] = item._replace(state="queued", submission=None)
-                    blocked = Fault(error["type"], str(error.get("message")), False) if error else blocked
-                elif error.get("type") in ("invalid_request_error", "request_too_large"):
-                    moved[item.n] = self.attempts.rejected(
-                        item, f"The API refused it: {error.get('message')}", hopeless=True
-                    )
+                elif result["type"] != "errored":
+                    moved[item.n] = self.attempts.unanswered(item, result["type"])
+                elif stops_the_job(fault := fault_of(result.get("error"))):
+                    blocked = fault
                 else:
-                    moved[item.n] = self.attempts.unanswered(item, str(error.get("message") or result["type"]))
+                    moved[item.n] = self.attempts.failed(item, fault)
             with self.items.db.transaction():
                 for item in moved.values():
                     self.items.save(item)
                 self.items.charge("batch", spends)
-        if blocked:  # no fault of the items', and sending them again would fail alike
-            self.items.close(key, count_resend=False)
-            raise stopped(blocked)
+        return blocked
 
     def priced(self, item: Item, message: dict[str, Any], share: float) -> tuple[str, Spend]:
-        spec = self.attempts.spec(item)
+        spec, answered = self.attempts.spec(item), str(message.get("model"))
+        if plain_id(answered) != plain_id(spec.id) and all(list_prices(plain_id(id)) for id in (answered, spec.id)):
+            spec = replace(spec, id=answered)  # an earlier run sent it, with other models
         spend = self.catalog.bill(spec, message)
         spend.usd = spend.usd and spend.usd * share
         return spec.id, spend
