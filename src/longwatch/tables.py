@@ -82,13 +82,23 @@ def read_rows(path: str | Path, required: Sequence[str]) -> Iterator[tuple[int, 
 
 def write_rows(file: IO[str], header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """Write CSV to a file opened with `newline=""`. Text that a spreadsheet would run gets a leading apostrophe."""
-    csv.writer(file).writerows(
+    csv.writer(_PlainLines(file)).writerows(
         [
             f"'{cell}" if isinstance(cell, str) and cell[:1] in _FORMULA_START and _FORMULA.match(cell) else cell
             for cell in row
         ]
         for row in chain([header], rows)
     )
+
+
+class _PlainLines:
+    """Ends rows with LF, for shell tools. The writer keeps CRLF, which is what makes it quote a cell with a CR."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self._write = file.write
+
+    def write(self, row: str) -> int:
+        return self._write(row[:-2] + "\n")
 
 
 def _find_header(path: Path, head: list[str], required: list[str]) -> tuple[int, str, list[str]]:
