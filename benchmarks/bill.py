@@ -2,7 +2,7 @@
 
     uv run python benchmarks/bill.py FOLDER [--recordings support coding research] [--through agent] [--jobs N]
 
-FOLDER holds NAME.jsonl.gz or NAME.jsonl for each recording. docs/commands.md defines the measures.
+FOLDER holds NAME.jsonl.gz or NAME.jsonl for each recording. docs/benchmarks.md defines the measures.
 """
 
 import argparse

@@ -13,10 +13,9 @@ import longwatch as lw
 from longwatch.cli import targets
 from longwatch.cli.items import headline
 from longwatch.cli.output import console, print_error, printable
-from longwatch.errors import LongwatchError
 
 if TYPE_CHECKING:
-    from longwatch import Agent, Item, Outcome
+    from longwatch import Item, Outcome
 
 _ARGUMENTS_SHOWN = 200
 
@@ -30,7 +29,7 @@ def chat(
     """Talk to your own agent, one message a line. Ctrl-D ends the chat."""
     import asyncio
 
-    agent = _load(target)
+    agent = targets.agent(target)
     transcript = _Transcript(agent.store.db.name)
     try:
         session_id = session_id or f"chat-{uuid.uuid4().hex[:8]}"
@@ -54,15 +53,6 @@ def chat(
         agent.close()
     if transcript.failed:
         raise typer.Exit(1)
-
-
-def _load(target: str) -> "Agent":
-    module, agent = targets.find(target, "MODULE:AGENT, such as support:agent for ./support.py")
-    if not isinstance(agent, lw.Agent):
-        agents = [name for name, value in vars(module).items() if isinstance(value, lw.Agent)]
-        hint = f"try {module.__name__}:{agents[0]}" if agents else "the module defines none"
-        raise LongwatchError(f"{target} is not a longwatch.Agent; {hint}")
-    return agent
 
 
 def _messages() -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from longwatch.cli.chat import _load
+from longwatch.cli import targets
 from longwatch.cli.options import Location, open_store
 from longwatch.cli.output import console, one_line, printable
 from longwatch.errors import InputError
@@ -54,9 +54,9 @@ def run(
         return golden.evaluate(agent, found, allow_effects=allow_effects, on_result=progress)
 
     with contextlib.ExitStack() as stack:
-        agent = stack.enter_context(_load(target))
+        agent = stack.enter_context(targets.agent(target))
         if baseline and not saved:
-            saved = evaluate(stack.enter_context(_load(baseline)))
+            saved = evaluate(stack.enter_context(targets.agent(baseline)))
         candidate = evaluate(agent)
     comparison = golden.compare(saved, candidate) if saved else None
     _print(candidate, comparison)

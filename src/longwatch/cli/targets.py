@@ -5,6 +5,7 @@ import os
 import sys
 from types import ModuleType
 
+import longwatch as lw
 from longwatch.errors import LongwatchError
 
 
@@ -23,3 +24,12 @@ def find(target: str, example: str) -> tuple[ModuleType, object]:
             raise
         raise LongwatchError(f"no module {module_name!r} in {os.getcwd()} or among the installed packages") from error
     return module, getattr(module, attribute, None)
+
+
+def agent(target: str) -> "lw.Agent":
+    module, found = find(target, "MODULE:AGENT, such as support:agent for ./support.py")
+    if not isinstance(found, lw.Agent):
+        agents = [name for name, value in vars(module).items() if isinstance(value, lw.Agent)]
+        hint = f"try {module.__name__}:{agents[0]}" if agents else "the module defines none"
+        raise LongwatchError(f"{target} is not a longwatch.Agent; {hint}")
+    return found
