@@ -46,7 +46,7 @@ def thinking_type(call: Call, model: Model) -> str:
 
 def drops_stale_thinking(call: Call) -> bool:
     binding = call.parameters.get("thinking", {}).get("block_binding") or {}
-    return binding.get("prefix_mismatch_behavior", "drop_block" if call.batch_id else "error") == "drop_block"
+    return bool(binding.get("prefix_mismatch_behavior", "drop_block" if call.batch_id else "error") == "drop_block")
 
 
 def check_parameters(call: Call, model: Model, tools: Sequence[Block]) -> None:
