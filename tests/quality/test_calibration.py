@@ -194,3 +194,9 @@ def test_a_bad_route_prints_no_rows_and_overwrites_nothing(calibration):
     assert "confidence is 'high'" in failed.stderr
     assert "named twice" in longwatch("route cal.json labels.csv --queue labels.csv").stderr
     assert Path("labels.csv").read_text() == LABELS
+
+
+def test_the_report_survives_an_ascii_terminal(monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    result = longwatch(f"calibrate {saved(LABELS.replace('scan', 'reçu'))}")
+    assert (result.returncode, "re?u" in result.stdout) == (0, True)

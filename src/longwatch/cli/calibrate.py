@@ -1,5 +1,7 @@
 """`longwatch calibrate`."""
 
+import io
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +10,8 @@ import typer
 from longwatch.cli.output import console, one_line
 
 if TYPE_CHECKING:
+    from rich.console import Console
+
     from longwatch.quality import Accuracy, Calibration
 
 GroupColumn = Annotated[str, typer.Option(help="The column of the document type.")]
@@ -50,6 +54,13 @@ def calibrate(
         typer.echo(f"{one_line(group)} stays under mandatory review. End that with --release.", err=True)
 
 
+def report_console() -> "Console":
+    """A console for bars and group names, which the output's encoding may not have."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    return console()
+
+
 def _print_report(calibration: "Calibration") -> None:
     from rich.table import Column, Table
 
@@ -70,7 +81,7 @@ def _print_report(calibration: "Calibration") -> None:
                 auto = "none: below target" if found.accuracy.high < calibration.target else "none: not proven"
             change = " > ".join("-" if error is None else f"{error:.3f}" for error in errors)
             table.add_row(f"  {one_line(field)}", *_accuracy(found.accuracy), sparkline(found.stated), change, auto)
-    output = console()
+    output = report_console()
     output.print(table)
     output.print("\nreliability: accuracy in each tenth of stated confidence, from 0 to 1.")
     output.print("error: calibration error as stated > after calibration, out of sample.")

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from longwatch.cli.calibrate import CorrectColumn, GroupColumn
-from longwatch.cli.output import console, one_line
+from longwatch.cli.calibrate import CorrectColumn, GroupColumn, report_console
+from longwatch.cli.output import one_line
 
 
 def watch(
@@ -34,7 +34,7 @@ def watch(
             state = "estimate misses the target" if round(1 - found.error, 9) < loaded.target else ""
         rate = f"{found.error:.1%} ({found.low:.1%}-{found.high:.1%})"
         table.add_row(one_line(name), f"{found.reviewed:,}", rate, state)
-    console().print(table)
+    report_console().print(table)
     for name, count in result.unreviewed.items():
         note = "" if name in result.groups else " The group is in no estimate."
         typer.echo(f"{one_line(name)}: {count:,} rows have no verdict.{note}", err=True)

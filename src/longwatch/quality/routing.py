@@ -3,6 +3,7 @@
 import random
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -68,6 +69,11 @@ def route(
     columns = columns or Columns()
     signals = [name for name in (columns.agreement, columns.hedged) if name]
     names = [columns.group, columns.field, columns.confidence, *signals]
+
+    @lru_cache(maxsize=65536)  # Models state few distinct confidences.
+    def decide(group: str, field: str, confidence: str) -> tuple[float | None, str]:
+        return calibration.decide(group, field, parse_share(confidence, columns.confidence))
+
     rows = []
     with open_table(path, names) as table:
         for name in (*_ADDED, WEIGHT):
@@ -76,8 +82,7 @@ def route(
         group, field, confidence, *signal_at = positions(table, names)
         for line, cells in table:
             try:
-                stated = parse_share(cells[confidence], columns.confidence)
-                score, way = calibration.decide(cells[group], cells[field], stated)
+                score, way = decide(cells[group], cells[field], cells[confidence])
                 if columns.agreement:
                     agreement = parse_share(cells[signal_at[0]], columns.agreement)
                     if agreement is not None and agreement < min_agreement:
