@@ -61,7 +61,7 @@ def measure(shape: str, megabytes: float) -> str:
         command = [sys.executable, "-m", "longwatch.cli", "audit", path, "--json", "--html", f"{path}.html"]
         with open(f"{path}.out", "w+") as out:
             start = time.perf_counter()
-            _, status, used = os.wait4(subprocess.Popen(command, stdout=out).pid, 0)
+            _, status, used = os.wait4(subprocess.Popen(list(map(str, command)), stdout=out).pid, 0)
             seconds = time.perf_counter() - start
             if status:
                 sys.exit(f"error: the audit of {shape} failed")

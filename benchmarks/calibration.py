@@ -14,24 +14,27 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
+from typing import Any
 
-from longwatch.quality import Labels, calibrate
+from longwatch.quality import Calibration, Labels, calibrate
 from longwatch.tables import read_rows, write_rows
 
 COLUMNS = ["group", "field", "confidence", "correct", "source"]
 TARGET = 0.9
+Rows = list[dict[str, str]]
 
 
-def error(rows, scores, verdicts):
-    gaps = defaultdict(float)
+def error(rows: Rows, scores: Sequence[float], verdicts: Sequence[int]) -> float:
+    gaps: dict[tuple[str, str, int], float] = defaultdict(float)
     for row, score, correct in zip(rows, scores, verdicts, strict=True):
         gaps[row["group"], row["field"], min(int(score * 10), 9)] += score - correct
     return sum(map(abs, gaps.values())) / len(rows)
 
 
-def split(rows, rng):
+def split(rows: Rows, rng: random.Random) -> list[Rows]:
     questions = defaultdict(set)
     for row in rows:
         questions[row["group"]].add(row["source"])
@@ -39,18 +42,18 @@ def split(rows, rng):
     return [[row for row in rows if ((row["group"], row["source"]) in chosen) == side] for side in (True, False)]
 
 
-def fit(rows, assurance):
+def fit(rows: Rows, assurance: float) -> Calibration:
     labels = Labels()
     for row in rows:
         labels.add(row["group"], row["field"], float(row["confidence"]), row["correct"] == "1")
     return calibrate(labels, target=TARGET, assurance=assurance)
 
 
-def decide(calibration, rows):
+def decide(calibration: Calibration, rows: Rows) -> list[tuple[Any, str]]:
     return [calibration.decide(row["group"], row["field"], float(row["confidence"])) for row in rows]
 
 
-def held_out(rows, seed, assurance):
+def held_out(rows: Rows, seed: int, assurance: float) -> tuple[float, ...]:
     rng = random.Random(seed)
     train, test = split(rows, rng)
     decisions = decide(fit(train, assurance), test)
@@ -64,11 +67,11 @@ def held_out(rows, seed, assurance):
         error(test, scores, verdicts),
         error(test, scores, [rng.random() < score for score in scores]),
         sum(map(len, approved.values())) / len(test),
-        min(map(mean, approved.values()), default=float("nan")),
+        min((sum(some) / len(some) for some in approved.values()), default=float("nan")),
     )
 
 
-def speed(rows, count):
+def speed(rows: Rows, count: int) -> None:
     rng = random.Random(0)
     with tempfile.TemporaryDirectory() as folder:
         labels, out = Path(folder, "labels.csv"), Path(folder, "cal.json")
@@ -78,11 +81,11 @@ def speed(rows, count):
             with Path(folder, "output").open("w") as output:
                 start = time.perf_counter()
                 command = [Path(sys.executable).with_name("longwatch"), *arguments]
-                subprocess.run(command, stdout=output, stderr=output, check=True)
+                subprocess.run(list(map(str, command)), stdout=output, stderr=output, check=True)
                 print(f"{arguments[0]}, {count:,} rows: {time.perf_counter() - start:.1f} s (target: under 10)")
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     parser.add_argument("--seeds", type=int, default=20)
