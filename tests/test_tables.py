@@ -60,3 +60,16 @@ def test_formulas_stay_text_and_numbers_stay_numbers():
     write_rows(file, ["=h"], [["=1+1", " @a", "-2+3", "+49", -2.5, "-2.5", None, "a\rb"]])
     file.seek(0)
     assert list(csv.reader(file)) == [["'=h"], ["'=1+1", "' @a", "'-2+3", "'+49", "-2.5", "-2.5", "", "a\rb"]]
+
+
+def test_negative_amounts_and_dashes_are_unchanged():
+    file, cells = io.StringIO(newline=""), ["-", "--", "-1 234,50", "-$5.00", "-12,50 €", "-12.50 EUR", "-5 "]
+    write_rows(file, cells, [["-A1", "-1 SUM(A1)", "--1+1"]])
+    file.seek(0)
+    assert list(csv.reader(file)) == [cells, ["'-A1", "'-1 SUM(A1)", "'--1+1"]]
+
+
+def test_a_decimal_comma_cannot_shift_into_an_empty_last_cell(tmp_path):
+    with pytest.raises(InputError, match=r"line 3: 3 cells.*decimal comma"):
+        read(tmp_path, "id,text\n7,a\n12,1,\n")
+    assert read(tmp_path, "id,text\n7,a,\n12,1,\n")[1] == (3, {"id": "12", "text": "1"})

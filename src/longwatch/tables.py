@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import IO
 
@@ -14,8 +14,11 @@ _SEPARATORS = ",;\t"
 _HEADER_WITHIN = 50
 _LONGEST_CELL = 2**31 - 1
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
+_SPLIT_NUMBER = re.compile(r"\W*(?:\d+|[1-9]\d*(?:[. ]\d{3})+),\d+(?: ?%)?")
 _FORMULA_START = frozenset("=+-@\t\r\n ")
-_FORMULA = re.compile(r"[\t\r]|\s*(?:[=+@]|-(?![\d.,]+(?:[eE][+-]?\d+)?%?\Z))")
+# After a minus sign, an amount or only more dashes can call nothing, so such a cell stays as it is.
+_AMOUNT = r"[$€£¥]?[\d.,][\d.,\s]*(?:[eE][+-]?\d+|(?<=\s)[A-Z]{3})?[%$€£¥]?"
+_FORMULA = re.compile(rf"[\t\r]|\s*(?:[=+@]|-(?!(?:{_AMOUNT}|-*) *\Z))")
 
 
 def fold(name: str) -> str:
@@ -34,6 +37,7 @@ class Table:
         for name in self.names:
             if name and self.names.count(name) > 1:
                 raise InputError(f"{path}, line {self._skipped}: two columns are named {name!r}. Rename one.")
+        self._padded_widths: set[int] = set()
         self._reader = csv.reader(chain(head[self._skipped :], file), delimiter=separator, strict=True)
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
@@ -49,12 +53,21 @@ class Table:
 
     def _fit(self, line: int, cells: list[str]) -> list[str]:
         width = len(self.header)
-        if "".join(cells[width:]).strip():
+        if len(cells) > width and ("".join(cells[width:]).strip() or self._may_be_shifted(cells)):
             raise InputError(
                 f"{self.path}, line {line}: {len(cells)} cells under a header of {width}. "
                 "Put quotes around a cell that holds the separator, such as a decimal comma."
             )
         return cells[:width] + [""] * (width - len(cells))
+
+    def _may_be_shifted(self, cells: list[str]) -> bool:
+        """A bare decimal comma pushes an empty last cell past the header, which looks like a trailing separator."""
+        if self._reader.dialect.delimiter != "," or len(cells) in self._padded_widths:
+            return False
+        if any(_SPLIT_NUMBER.fullmatch(f"{left},{right}") for left, right in pairwise(cells)):
+            return True
+        self._padded_widths.add(len(cells))
+        return False
 
 
 @contextmanager

@@ -200,3 +200,24 @@ def test_the_report_survives_an_ascii_terminal(monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     result = longwatch(f"calibrate {saved(LABELS.replace('scan', 'reçu'))}")
     assert (result.returncode, "re?u" in result.stdout) == (0, True)
+
+
+def test_a_reviewed_queue_is_read_back_and_never_overwritten(calibration):
+    routing = route(calibration, saved("group,field,confidence\nscan,total,-\nscan,total,+0.5\n"))
+    routing.save_queue("queue.csv")
+    routing.save_queue("queue.csv")
+    reviewed = Path("queue.csv").read_text().replace("review,", "review,yes")
+    labels = read_labels(saved(reviewed, "queue.csv"))
+    assert (labels.skipped, labels.fields) == (1, {("scan", "total"): ([0.5], [True])})
+    for save in (routing.save_queue, routing.save_sample):
+        with pytest.raises(InputError, match="verdicts, which would be lost"):
+            save("queue.csv")
+    assert Path("queue.csv").read_text() == reviewed
+
+
+def test_a_new_calibration_does_not_lower_the_target():
+    calibrate(read_labels(saved(LABELS)), target=0.99, assurance=0.98).save("cal.json")
+    assert longwatch("calibrate rows.csv --out cal.json").returncode == 0
+    again = Calibration.load("cal.json")
+    assert (again.target, again.assurance, again.decide("invoice", "total", 0.99)[1]) == (0.99, 0.98, "review")
+    assert calibrate(read_labels("rows.csv"), target=0.9, previous=again).target == 0.9

@@ -193,23 +193,56 @@ def test_a_draft_counts_only_once_confirmed(sim, versioned, refund, paid, tmp_pa
     assert paid == ["A-17"]
 
 
-def test_the_command_gates_an_upgrade(sim, versioned, tmp_path):
-    versioned(CONTROL)
-    sim.script = lambda request: "Here you are." if "haiku" in request.model else "I can't."
+@pytest.fixture
+def command(sim, tmp_path):
     (tmp_path / "agents.py").write_text(
         "import anthropic, longwatch as lw\n"
         f"client = anthropic.Anthropic(base_url={sim.url!r}, api_key='dummy')\n"
         "old, new = lw.Agent('claude-sonnet-5-6', client=client), lw.Agent('claude-haiku-4-5', client=client)\n"
     )
 
-    def run(*arguments):
-        command = [sys.executable, "-m", "longwatch.cli", "eval", "run", "cases.toml", *arguments]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    def run(name, *arguments):
+        line = [sys.executable, "-m", "longwatch.cli", "eval", name, "cases.toml", *arguments]
+        return subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
 
-    same = run("agents:old", "--baseline", "agents:old", "--save", "old.json")
+    return run
+
+
+def test_the_command_gates_an_upgrade(sim, versioned, command, tmp_path):
+    versioned(CONTROL)
+    sim.script = lambda request: "Here you are." if "haiku" in request.model else "I can't."
+    same = command("run", "agents:old", "--baseline", "agents:old", "--save", "old.json")
     assert same.returncode == 0, same.stderr
-    worse = run("agents:new", "--baseline", "old.json")
+    worse = command("run", "agents:new", "--baseline", "old.json")
     assert worse.returncode == 1 and "Regressions: theft" in worse.stdout
     other = golden.evaluate(make_agent(sim), versioned(CONTROL.replace("B-2", "B-3")))
     with pytest.raises(lw.InputError, match="other cases"):
         golden.compare(golden.Run.load(tmp_path / "old.json"), other)
+
+
+def test_the_version_command_accepts_a_changed_set(versioned, command, tmp_path):
+    versioned(CONTROL)
+    (tmp_path / "cases.toml").write_text(CONTROL + REFUND)
+    refused = command("run", "agents:old")
+    assert refused.returncode == 1 and "added 'refund'" in refused.stderr
+    assert "version 2, with 2 cases" in command("version").stdout
+    assert golden.load(tmp_path / "cases.toml").version == 2
+
+
+def test_the_draft_command_appends_a_session_once(sim, versioned, command, tmp_path):
+    versioned(CONTROL)
+    sim.add("Hello.")
+    store = str(tmp_path / "drafts.db")
+    lw.Agent("claude-sonnet-5-6", client=sim.client(), store=store).session("s").send("Hi")
+    added, again = [command("draft", "s", "--id", "greeting", "--store", store) for _ in range(2)]
+    assert added.returncode == 0, added.stderr
+    assert again.returncode == 1 and "two cases" in again.stderr
+    [draft] = golden.load(tmp_path / "cases.toml").drafts
+    assert (draft.id, draft.input, draft.says) == ("greeting", ["Hi"], [])
+
+
+@pytest.mark.parametrize("baseline", [[], ["--baseline", "agents:old"]])
+def test_a_case_that_cannot_run_exits_with_3(versioned, command, baseline):
+    versioned(REFUND)
+    done = command("run", "agents:new", *baseline)
+    assert done.returncode == 3 and "no tool 'refund'" in done.stdout

@@ -22,9 +22,14 @@ CorrectColumn = Annotated[str, typer.Option(help="The column of the reviewer's v
 
 def calibrate(
     labels: Annotated[list[Path], typer.Argument(help="CSV files of reviewed fields.")],
-    target: Annotated[float, typer.Option(help="The accuracy that approved fields must have.")] = 0.9,
+    target: Annotated[
+        float | None, typer.Option(help="The accuracy that approved fields must have. Default: as in --out, or 0.9.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="Write the calibration here, for `longwatch route`.")] = None,
-    assurance: Annotated[float, typer.Option(help="How sure it must be that a field meets the target.")] = 0.95,
+    assurance: Annotated[
+        float | None,
+        typer.Option(help="How sure it must be that a field meets the target. Default: as in --out, or 0.95."),
+    ] = None,
     diagrams: Annotated[Path | None, typer.Option(help="Draw reliability diagrams: .png, .svg or .pdf.")] = None,
     release: Annotated[list[str] | None, typer.Option(help="End this group's mandatory review.")] = None,
     group_column: GroupColumn = "group",

@@ -34,6 +34,8 @@ def route(
         group_column, field_column, confidence_column, correct_column, agreement_column, hedged_column
     )
     routing = quality.route(quality.Calibration.load(calibration), items, columns=columns, min_agreement=min_agreement)
+    for path in filter(None, (queue, sample)):
+        routing.check_destination(path)
     if queue:
         routing.save_queue(queue)
     if sample:

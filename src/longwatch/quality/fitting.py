@@ -10,9 +10,16 @@ from longwatch.quality.values import require_between
 
 
 def calibrate(
-    labels: Labels, *, target: float = 0.9, assurance: float = 0.95, previous: Calibration | None = None
+    labels: Labels, *, target: float | None = None, assurance: float | None = None, previous: Calibration | None = None
 ) -> Calibration:
-    """Fit a map and a threshold for each group and field. Groups held in `previous` stay held."""
+    """Fit a map and a threshold for each group and field. Groups held in `previous` stay held.
+
+    The target and assurance default to those of `previous`, or else to 0.9 and 0.95.
+    """
+    if target is None:
+        target = previous.target if previous else 0.9
+    if assurance is None:
+        assurance = previous.assurance if previous else 0.95
     require_between("target", target)
     require_between("assurance", assurance, 0.5)
     require_extra("Calibration")

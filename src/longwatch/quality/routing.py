@@ -12,7 +12,7 @@ from longwatch.quality.calibration import Calibration
 from longwatch.quality.files import replacing
 from longwatch.quality.labels import Columns, positions
 from longwatch.quality.values import name_key, parse_share, parse_verdict
-from longwatch.tables import fold, open_table, write_rows
+from longwatch.tables import fold, open_table, read_rows, write_rows
 
 WEIGHT = "sample_weight"
 _ADDED = ["calibrated", "route"]
@@ -53,8 +53,27 @@ class Routing:
             sample += [(*row, round(len(rows) / len(drawn), 6)) for row in drawn]
         self._save_for_review(path, [*self.header, WEIGHT], sample)
 
+    def check_destination(self, path: str | Path) -> None:
+        """Refuse to replace reviewers' verdicts. Rows that have verdicts of their own may replace an earlier copy."""
+        column, names = fold(self.columns.correct), [fold(name) for name in self.header]
+        if column in names:
+            position = names.index(column)
+            if all(row[position].strip() for row in self.rows) and self.rows:
+                return
+        if not Path(path).is_file():
+            return
+        try:
+            reviewed = any(row[column].strip() for _, row in read_rows(path, [column]))
+        except InputError:
+            if Path(path).stat().st_size:
+                raise InputError(f"{path} exists and is not readable as a file for review. Move it first.") from None
+            return
+        if reviewed:
+            raise InputError(f"{path} holds reviewers' verdicts, which would be lost. Move it or use another name.")
+
     def _save_for_review(self, path: str | Path, header: list[str], rows: list[tuple[Any, ...]]) -> None:
         added = [] if fold(self.columns.correct) in map(fold, header) else [self.columns.correct]
+        self.check_destination(path)
         blank = (None,) * len(added)
         with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             write_rows(file, header + added, (row + blank for row in rows))

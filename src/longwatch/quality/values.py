@@ -22,10 +22,10 @@ def parse_share(text: str, column: str) -> float | None:
     try:
         value = float(text)
     except ValueError:
-        value = _spelled_share(text.strip().replace(",", "."))
+        value = _spelled_share(text.removeprefix("'").strip().replace(",", "."))
     if 0 <= value <= 1:
         return value
-    if text.strip().casefold() in _MISSING:
+    if text.removeprefix("'").strip().casefold() in _MISSING:
         return None
     raise ValueError(f"{column} is {text[:40]!r}. Write a number from 0 to 1, or a percentage such as 92%.")
 
