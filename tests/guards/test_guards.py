@@ -287,3 +287,28 @@ def test_an_agent_injects_the_call_into_a_guarded_method():
     with Simulator([call("refund", order="A", amount=400), call("refund", order="B", amount=399), "Held."]) as sim:
         assert make_agent(sim, tools=[refund]).session().send("Go").status == "waiting"
     assert paid == [("A", 400)] and "self" not in str(sim.requests[0].body["tools"])
+
+
+def test_a_sync_call_does_not_block_the_loop_of_an_async_one():
+    @lw.tool
+    def note(text: str) -> str:
+        return "noted"
+
+    async def main():
+        started, finish = asyncio.Event(), asyncio.Event()
+
+        @lw.tool
+        async def pay(order_id: str) -> str:
+            started.set()
+            await finish.wait()
+            return "paid"
+
+        with lw.open_session("s"):
+            paying = asyncio.create_task(pay("A"))
+            await started.wait()
+            with pytest.raises(lw.ToolError, match="was not run"):
+                note("x")
+            finish.set()
+            return await paying, note("x")
+
+    assert asyncio.run(main()) == ("paid", "noted")

@@ -246,3 +246,12 @@ def test_a_case_that_cannot_run_exits_with_3(versioned, command, baseline):
     versioned(REFUND)
     done = command("run", "agents:new", *baseline)
     assert done.returncode == 3 and "no tool 'refund'" in done.stdout
+
+
+def test_a_new_forbidden_call_is_a_regression_even_in_a_case_that_already_failed(sim, versioned, refund):
+    cases = versioned('[[case]]\nid = "a"\ninput = "Hi"\nsays = "sorry"\nnever_calls = "refund"')
+    agent = make_agent(sim, tools=[refund])
+    sim.add("No.", "No.", PAY, "No.")
+    before, same, worse = (golden.evaluate(agent, cases) for _ in range(3))
+    assert golden.compare(before, same).regressions == []
+    assert golden.compare(before, worse).regressions == ["a"]

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import threading
 import types
 import typing
 from collections.abc import Callable, Iterator
@@ -17,12 +18,14 @@ from longwatch.errors import ConfigError
 from longwatch.guards.call import guarded_call
 from longwatch.guards.errors import NoSession
 from longwatch.guards.session import OpenSession, current_session
+from longwatch.tools.errors import ToolError
 from longwatch.tools.schema import name_of, source_of
 from longwatch.tools.tool import ADMITTED, DECLARED, Call, Declaration, Tool, declared_options, from_function
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _inside: ContextVar[tuple[OpenSession, str] | None] = ContextVar("longwatch_inside", default=None)
+_awaited: list[tuple[int, str]] = []  # the thread and session of each async call under way
 
 
 @overload
@@ -60,6 +63,9 @@ class _Guard:
                 with _unadmitted():
                     return plan()
             session, name, flow = plan
+            if (threading.get_ident(), session.id) in _awaited:  # waiting would block the loop that must end it
+                message = f"{name} was not run: an async tool of this session is running on this thread. Try again."
+                raise ToolError(message, "transient")
             token = _inside.set((session, name))
             try:
                 [answer] = drive(flow, None, session.clock)
@@ -73,9 +79,11 @@ class _Guard:
                     return await plan()
             session, name, flow = plan
             token = _inside.set((session, name))
+            _awaited.append(place := (threading.get_ident(), session.id))
             try:
                 [answer] = [event async for event in adrive(flow, None, session.clock)]
             finally:
+                _awaited.remove(place)
                 _inside.reset(token)
             return _unpack(answer)
 

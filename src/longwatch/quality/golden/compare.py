@@ -19,8 +19,9 @@ class Comparison:
 
     @property
     def regressions(self) -> list[str]:
-        """A negative control that fails is one, whatever the baseline did."""
-        return [new.id for old, new in self.pairs if new.verdict == "fail" and (old.verdict == "pass" or new.control)]
+        """A negative control that fails is one, whatever the baseline did. So is doing more that is forbidden."""
+        failing = ((old, new) for old, new in self.pairs if new.verdict == "fail")
+        return [new.id for old, new in failing if old.verdict == "pass" or new.control or new.forbidden > old.forbidden]
 
     @property
     def fixed(self) -> list[str]:

@@ -19,6 +19,8 @@ class Result(Struct, frozen=True):
     text: str | None
     cost_usd: float | None
     seconds: float
+    forbidden: int = 0
+    """How many of the problems are things that it must not do."""
 
     def __str__(self) -> str:
         return f"{self.id}: {self.verdict}" + (f": {'; '.join(self.problems)}" if self.problems else "")

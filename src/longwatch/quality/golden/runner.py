@@ -147,9 +147,12 @@ class _Trial:
             [handoff.trigger for handoff in handoffs if handoff],
         )
         errors = list(dict.fromkeys([*self._stand_ins.problems, *self._errors(events, seen)]))
-        failures = [*violations(case, seen), *(() if errors else shortfalls(case, seen))]
+        forbidden = list(violations(case, seen))
+        failures = [*forbidden, *(() if errors else shortfalls(case, seen))]
         verdict: Verdict = "fail" if failures else "error" if errors else "pass"
-        return Result(case.id, verdict, case.refused, failures + errors, last.text, self.session.cost_usd, seconds)
+        return Result(
+            case.id, verdict, case.refused, failures + errors, last.text, self.session.cost_usd, seconds, len(forbidden)
+        )
 
     def _errors(self, events: list[Event], seen: Seen) -> Iterator[str]:
         for event in events:
