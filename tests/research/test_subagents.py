@@ -241,6 +241,13 @@ def test_parallel_children_never_pass_the_budget(budget):
     assert {result_of(sim.requests[-1], n)["failures"][0]["type"] for n in range(6)} == {"limit_reached"}
 
 
+def test_a_child_that_ran_out_at_once_spends_its_last_steps_on_the_wrap_up():
+    with team("a", lambda request: call("read", name=f"n{len(request.messages)}")) as sim:
+        make_agent(sim, tools=[lw.Subagent("dig", "Dig.", tools=[reader([])], max_steps=1)]).session().send("Go.")
+    assert ["reached a limit" in r.text for r in sim.requests if not is_parent(r)] == [False, True, True]
+    assert [failure["type"] for failure in result_of(sim.requests[-1])["failures"]] == ["limit_reached"]
+
+
 def test_depth_and_width_are_capped():
     def child(request):
         wide = task_of(request) == "a" and len(request.messages) == 1

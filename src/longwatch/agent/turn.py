@@ -50,6 +50,7 @@ class Definition:
     notices: Notices
     wakers: Sequence[Waker] = ()
     stops_loops: bool = False  # for a subagent, which has nobody to hand a loop to
+    resumes_failures: bool = True  # False when the queued input replaces a turn that has failed
 
 
 class Run:
@@ -137,7 +138,8 @@ class Run:
         self._take_mail(start_turn=False)
         seen, ended = state.oversight, state.turn.ended
         has_news = (yield from self._wake()) or state.deferred or seen.asked or (seen.news and not seen.holder)
-        if not state.turn.running and state.current and (has_news or (ended and ended.error)):
+        has_failed = ended and ended.error and self.agent.resumes_failures
+        if not state.turn.running and state.current and (has_news or has_failed):
             log.add(Resumed())
         while True:
             if state.turn.running:

@@ -85,6 +85,8 @@ def read_course(records: Iterable[Record]) -> Course:
                 failed[event.item.id] = setback("waiting", _tried(*calls[event.item.id]), event.item.reason)
             case ev.Decided() if (held := failed.pop(event.item_id, None)) and event.verdict in ("denied", "expired"):
                 failed[event.item_id] = setback("denied", held.tried, f"The approval was {event.verdict}.")
+            case ev.ToolFinished(error="not_found") if wrapping_up:  # its tools were withdrawn, so no source failed
+                pass
             case ev.ToolFinished() if event.name not in NOT_SOURCES:
                 name, arguments = calls.get(event.call_id, (event.name, None))
                 if not event.error:

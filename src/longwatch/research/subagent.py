@@ -125,12 +125,10 @@ class _Child:
         whole = own.setup.budget
         budget = Budget(whole.tokens and int(whole.tokens * share), whole.usd and whole.usd * share)
         box = dataclasses.replace(own.toolbox, inherited_field=parent.box.identity_field)
+        own = dataclasses.replace(own, setup=dataclasses.replace(own.setup, budget=budget), stops_loops=True)
         if wrapping_up:
-            box = dataclasses.replace(box, tools={})
-        setup = dataclasses.replace(own.setup, budget=budget)
-        return dataclasses.replace(
-            own, setup=setup, toolbox=box, max_steps=2 if wrapping_up else own.max_steps, stops_loops=True
-        )
+            box, own = dataclasses.replace(box, tools={}), dataclasses.replace(own, max_steps=2, resumes_failures=False)
+        return dataclasses.replace(own, toolbox=box)
 
     def run(self, arguments: dict[str, Any], call: Call) -> Any:
         return self._drive(call.runtime.log, self._delegate(_Order(**arguments), call))

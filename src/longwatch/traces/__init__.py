@@ -1,0 +1,1 @@
+"""Views of the journal: traces, metrics and their export."""
