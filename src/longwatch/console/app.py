@@ -1,0 +1,85 @@
+"""The app: its pages, its files, and how errors are shown."""
+
+import os
+from collections.abc import Sequence
+from importlib import metadata, resources
+from pathlib import Path
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse, Response
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from longwatch.console import inbox
+from longwatch.console.security import LOOPBACK, Guard, SignIn
+from longwatch.console.shared import Problem, render
+from longwatch.errors import ConfigError, DecisionError, LongwatchError, StoreError, UnknownSession
+from longwatch.journal.store import Store
+
+MIN_TOKEN_CHARS = 16
+_PLOTLY = str(resources.files("plotly") / "package_data" / "plotly.min.js")
+_STATUSES = {UnknownSession: 404, DecisionError: 409, StoreError: 503, LongwatchError: 422}
+_TITLES = {404: "Not found", 503: "The store cannot be read"}
+
+
+def create_app(
+    store: Store | str | os.PathLike[str] | None = None,
+    *,
+    user: str | SignIn,
+    token: str | None = None,
+    hosts: Sequence[str] = LOOPBACK,
+) -> FastAPI:
+    """The console of one store.
+
+    For a team, `user` is a function from a request to the signed-in person's name, or to None, which refuses it.
+    Otherwise `token` lets people in, and `user` is the name on their decisions until they give another.
+    `hosts` are the names that the console answers to.
+    """
+    if callable(user):
+        if token is not None:
+            raise ConfigError("Give the console a sign-in function as `user`, or a `token`, not both.")
+    elif not isinstance(token, str) or len(token) < MIN_TOKEN_CHARS:
+        raise ConfigError(
+            f"The console needs a sign-in function as `user`, or a `token` of {MIN_TOKEN_CHARS} characters or more."
+        )
+    elif not isinstance(user, str) or not user.strip():
+        raise ConfigError("`user` is the name that decisions are recorded under, and cannot be empty.")
+    if isinstance(hosts, str) or not hosts:
+        raise ConfigError("`hosts` is a list of host names, such as ['support.example.com'].")
+
+    app = FastAPI(
+        title="Longwatch console",
+        version=metadata.version("longwatch"),
+        docs_url=None,  # both load their scripts from the internet
+        redoc_url=None,
+        responses={"4XX": {"model": Problem, "description": "Refused. `detail` says why."}},
+    )
+    app.state.store = store if isinstance(store, Store) else Store(store, create=False)
+    app.add_middleware(Guard, token=token, user=user, hosts=hosts)
+    for kind in (HTTPException, RequestValidationError, LongwatchError):
+        app.add_exception_handler(kind, _explain)
+
+    app.include_router(inbox.router)
+
+    @app.get("/static/plotly.min.js", include_in_schema=False)
+    def plotly() -> FileResponse:
+        return FileResponse(_PLOTLY, headers={"Cache-Control": "private, max-age=86400"})
+
+    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+    return app
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    headers = None
+    if isinstance(error, HTTPException):
+        status, detail, headers = error.status_code, str(error.detail), error.headers
+    elif isinstance(error, RequestValidationError):
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors()[:5])
+        status, detail = 422, "; ".join(faults)
+    else:
+        status, detail = next(code for kind, code in _STATUSES.items() if isinstance(error, kind)), str(error)
+    detail = detail.encode(errors="replace").decode()
+    if "text/html" in request.headers.get("accept", ""):
+        return render(request, "error.html", status, title=_TITLES.get(status, "That did not work"), detail=detail)
+    return JSONResponse({"detail": detail}, status, headers)
