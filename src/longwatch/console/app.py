@@ -2,23 +2,22 @@
 
 import os
 from collections.abc import Sequence
-from importlib import metadata, resources
+from importlib import metadata
 from pathlib import Path
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, JSONResponse, Response
+from fastapi.responses import JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from longwatch.console import inbox
+from longwatch.console import charts, inbox
 from longwatch.console.security import LOOPBACK, Guard, SignIn
 from longwatch.console.shared import Problem, render
 from longwatch.errors import ConfigError, DecisionError, LongwatchError, StoreError, UnknownSession
 from longwatch.journal.store import Store
 
 MIN_TOKEN_CHARS = 16
-_PLOTLY = str(resources.files("plotly") / "package_data" / "plotly.min.js")
 _STATUSES = {UnknownSession: 404, DecisionError: 409, StoreError: 503, LongwatchError: 422}
 _TITLES = {404: "Not found", 503: "The store cannot be read"}
 
@@ -62,10 +61,7 @@ def create_app(
 
     app.include_router(inbox.router)
 
-    @app.get("/static/plotly.min.js", include_in_schema=False)
-    def plotly() -> FileResponse:
-        return FileResponse(_PLOTLY, headers={"Cache-Control": "private, max-age=86400"})
-
+    app.include_router(charts.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
     return app
 
