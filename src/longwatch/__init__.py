@@ -38,6 +38,7 @@ _HOMES = {
     "guards.session": ["OpenSession", "open_session"],
     "journal.events": ["Actor", "Clause", "Failure", "Handoff", "Item"],
     "journal.inbox": ["Inbox"],
+    "journal.retention": ["prune"],
     "journal.store": ["Store"],
     "middleware.middleware": ["Middleware"],
     "model.prices": ["Prices"],
@@ -57,6 +58,9 @@ _HOMES = {
     "tools.limits": ["Limit"],
     "tools.sources": ["Source"],
     "tools.tool": ["Call", "Tool"],
+    "traces.alerts": ["Alert"],
+    "traces.stats": ["stats"],
+    "traces.verdicts": ["give_verdict"],
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
 
@@ -106,6 +110,7 @@ if TYPE_CHECKING:
     from longwatch.journal.events import Handoff as Handoff
     from longwatch.journal.events import Item as Item
     from longwatch.journal.inbox import Inbox as Inbox
+    from longwatch.journal.retention import prune as prune
     from longwatch.journal.store import Store as Store
     from longwatch.middleware.middleware import Middleware as Middleware
     from longwatch.model.prices import Prices as Prices
@@ -127,6 +132,9 @@ if TYPE_CHECKING:
     from longwatch.tools.sources import Source as Source
     from longwatch.tools.tool import Call as Call
     from longwatch.tools.tool import Tool as Tool
+    from longwatch.traces.alerts import Alert as Alert
+    from longwatch.traces.stats import stats as stats
+    from longwatch.traces.verdicts import give_verdict as give_verdict
 else:
 
     def __getattr__(name: str) -> object:

@@ -168,4 +168,4 @@ def _ended_late(
         if item_id and (error is None or did_nothing):
             decision = ev.Decided(item_id, "done" if error is None else "not_done", "the tool, late", result=text)
             with contextlib.suppress(DecisionError):  # a person got there first
-                Inbox(store, record.log.clock).decide(decision)
+                Inbox(store, record.log.clock).decide(decision, despite_claim=True)

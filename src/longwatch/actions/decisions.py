@@ -80,7 +80,7 @@ def catch_up(record: Recorder, deps: Any) -> Flow[None]:
             found = yield from _find_out(record, item, (item.match, item.effect_id), deps)
             if found:
                 with contextlib.suppress(DecisionError):  # a person got there first
-                    inbox.decide(found)
+                    inbox.decide(found, despite_claim=True)
 
 
 def _find_out(record: Recorder, item: ev.Item, row: tuple[str, str], deps: Any) -> Flow[ev.Decided | None]:

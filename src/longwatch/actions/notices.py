@@ -81,7 +81,7 @@ class Notices:
         self._closed = False
 
     def _notifier(self, kind: str) -> Notifier | None:
-        return (self._handoff if kind == "handoff" else None) or self._any_item
+        return (self._handoff if kind in ("handoff", "alert") else None) or self._any_item
 
     def channel_for(self, kind: str) -> str | None:
         return self._channel if self._notifier(kind) else None

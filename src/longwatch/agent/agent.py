@@ -29,7 +29,7 @@ from longwatch.errors import ConfigError
 from longwatch.escalation import claims
 from longwatch.escalation.policy import policy_tool
 from longwatch.escalation.settings import Escalation
-from longwatch.journal.events import Actor, Block, Configured
+from longwatch.journal.events import Actor, Block, Configured, Item
 from longwatch.journal.inbox import Inbox
 from longwatch.journal.store import Store, check_session_id
 from longwatch.model.options import check_forced_choice, check_options, is_forced, read_tool_choice
@@ -40,6 +40,8 @@ from longwatch.text import clean, map_strings
 from longwatch.tools.identity import checked_actor
 from longwatch.tools.secrets import Secrets
 from longwatch.tools.tool import Hook, Tool, as_tool, hooks
+from longwatch.traces import alerts as alerting
+from longwatch.traces.alerts import Alert, Alerts
 
 
 class Agent:
@@ -59,6 +61,7 @@ class Agent:
         deps: Any = None,
         escalation: Escalation | None = None,
         notify: Notifier | None = None,
+        alerts: Sequence[Alert] = (),
         before: Hook | Sequence[Hook] = (),
         after: Hook | Sequence[Hook] = (),
         secrets: Iterable[str] | Mapping[str, str] = (),
@@ -118,6 +121,7 @@ class Agent:
             "secrets": secrets,
             "notify": notify,
             "name": name,
+            "prompt_version": prompt_version,
             "retry": retry,
             "context": context,
             "max_session_tokens": max_session_tokens,
@@ -160,7 +164,8 @@ class Agent:
         self.inbox = Inbox(self.store, self.clock)
         notices = Notices(self.store, self.clock, name, notify, escalation.notify if escalation else None)
         wakers = [item.waker for item in attached if item.waker]
-        self.definition = Definition(setup, toolbox, max_steps, typed, stock, escalation, notices, wakers)
+        watch = Alerts(alerts, self.store, self.clock, notices.channel_for("alert"))
+        self.definition = Definition(setup, toolbox, max_steps, typed, stock, escalation, notices, watch, wakers)
         self._tool_choice: ToolChoice = None
         self._tool_choice = self.tool_choice(tool_choice)
 
@@ -176,12 +181,18 @@ class Agent:
         """
         escalation = self.definition.escalation
         own: dict[str, Any] = {"store": store, "deps": self.deps, "notify": None, "fallback": (), "degraded": None}
-        own |= {"escalation": escalation and dataclasses.replace(escalation, notify=None), "_wrap": wrap}
+        own |= {"escalation": escalation and dataclasses.replace(escalation, notify=None), "alerts": (), "_wrap": wrap}
         return Agent(**self._arguments | own)
 
     def deliver_notices(self) -> None:
         """Send the notices that are due. Runs do this themselves; call it at start-up for those a crash has left."""
         self.definition.notices.deliver_now()
+
+    def check_alerts(self) -> list[Item]:
+        """Open and send the alerts whose thresholds are passed. Runs do this themselves, at most once a minute."""
+        opened = self.definition.alerts.check()
+        self.definition.notices.deliver_now(alerting.SESSION)
+        return opened
 
     def tool_choice(self, choice: ToolChoice) -> dict[str, Any] | None:
         read = read_tool_choice(choice or self._tool_choice, self._tool_names)

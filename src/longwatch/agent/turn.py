@@ -21,6 +21,7 @@ from longwatch.engine.effects import Discarded, Effect, Flow, Show, Sleep, relay
 from longwatch.engine.log import Log
 from longwatch.engine.setup import Setup, Stopped
 from longwatch.engine.step import step
+from longwatch.errors import StoreError
 from longwatch.escalation.handoff import Watch
 from longwatch.escalation.settings import Escalation
 from longwatch.journal.events import Ended, EscalationAsked, Failure, Received, Resumed
@@ -29,6 +30,7 @@ from longwatch.model.stops import Stop
 from longwatch.model.stream import TextDelta
 from longwatch.model.table import Spec
 from longwatch.text import clean
+from longwatch.traces.alerts import Alerts
 
 logger = logging.getLogger("longwatch")
 
@@ -48,6 +50,7 @@ class Definition:
     degraded: Degraded | None
     escalation: Escalation | None
     notices: Notices
+    alerts: Alerts
     wakers: Sequence[Waker] = ()
     stops_loops: bool = False  # for a subagent, which has nobody to hand a loop to
     resumes_failures: bool = True  # False when the queued input replaces a turn that has failed
@@ -84,8 +87,17 @@ class Run:
             raise
         finally:
             log.release()
+        self._check_alerts()
         yield from self.escalate()
         yield Show(outcome)
+
+    def _check_alerts(self) -> None:
+        """Their notices go out in the background, as those that a crash has left do, so no customer waits."""
+        try:
+            if self.agent.alerts.is_due():
+                self.agent.alerts.check()
+        except StoreError as error:  # the outcome is stored, and must reach its caller
+            logger.warning("Alerts could not be checked (%s)", type(error).__name__)
 
     def escalate(self) -> Flow[None]:
         """Act on the escalations that code has asked for, and send notices.

@@ -14,6 +14,8 @@ from longwatch.cli.replay import replay
 from longwatch.cli.route import route
 from longwatch.cli.sessions import app as sessions
 from longwatch.cli.stale import stale
+from longwatch.cli.stats import stats, verdict
+from longwatch.cli.trace import trace
 from longwatch.cli.watch import watch
 from longwatch.errors import LongwatchError
 
@@ -31,7 +33,10 @@ app.command()(demo)
 app.command()(audit)
 app.command()(replay)
 app.command()(chat)
+app.command()(trace)
 app.command()(batch)
+app.command()(stats)
+app.command()(verdict)
 app.command()(stale)
 app.command()(calibrate)
 app.command()(route)

@@ -1,6 +1,5 @@
 """`longwatch inbox`: what waits for a person, and their decisions."""
 
-import getpass
 import json
 import shlex
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ import typer
 
 import longwatch as lw
 from longwatch.cli.items import headline, next_commands, print_item
-from longwatch.cli.options import Location, open_store
+from longwatch.cli.options import By, Location, open_store, who
 from longwatch.cli.output import console, one_line, utc
 from longwatch.errors import DecisionError
 
@@ -19,7 +18,6 @@ app = typer.Typer(help="Approve held calls, settle unknown outcomes and take han
 
 ItemId = Annotated[str, typer.Argument(metavar="ID", help="The item's id.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-By = Annotated[str | None, typer.Option("--by", metavar="NAME", help="Who decides. Default: your user name.")]
 Note = Annotated[str, typer.Option("--note", metavar="TEXT", help="Kept with the decision.")]
 
 
@@ -93,7 +91,7 @@ def approve(
     """Approve a held call. It runs when its session next resumes or gets a message."""
     with _open(context) as box:
         arguments = _edited(box.get(item_id), edits) if edits else None
-        item = box.approve(item_id, by=_who(by), arguments=arguments, note=note)
+        item = box.approve(item_id, by=who(by), arguments=arguments, note=note)
     changed = f" with {json.dumps(arguments)}" if arguments else ""
     _confirm(context, item, f"Approved {item.id}{changed}. It runs when session {item.session_id} next continues.")
 
@@ -109,7 +107,7 @@ def deny(
 ) -> None:
     """Deny a held call. The model reads the note."""
     with _open(context) as box:
-        item = box.deny(item_id, by=_who(by), note=note)
+        item = box.deny(item_id, by=who(by), note=note)
     _confirm(context, item, f"Denied {item.id}.")
 
 
@@ -133,7 +131,7 @@ def settle(
     if did_not_happen and result is not None:
         raise typer.BadParameter("an action that did not happen has no --result")
     with _open(context) as box:
-        item = box.settle(item_id, happened=happened, by=_who(by), result=result, note=note)
+        item = box.settle(item_id, happened=happened, by=who(by), result=result, note=note)
     _confirm(context, item, f"Settled {item.id}: it {'took' if happened else 'did not take'} effect.")
 
 
@@ -148,7 +146,7 @@ def reply(
 ) -> None:
     """Record what you wrote to the customer, for the agent to read. This does not send it."""
     with _open(context) as box:
-        box.reply(item_id, text, by=_who(by))
+        box.reply(item_id, text, by=who(by))
         item = box.get(item_id)
     _confirm(context, item, f"Recorded your reply on {item.id}. Longwatch does not send it to the customer.")
 
@@ -165,8 +163,48 @@ def hand_back(
 ) -> None:
     """Close a handoff, and give the conversation back to the agent."""
     with _open(context) as box:
-        item = box.hand_back(item_id, by=_who(by), resolution=resolution, precedent=precedent)
+        item = box.hand_back(item_id, by=who(by), resolution=resolution, precedent=precedent)
     _confirm(context, item, f"Handed session {item.session_id} back to the agent.")
+
+
+@app.command()
+def claim(
+    context: typer.Context, item_id: ItemId, by: By = None, store: Location = None, as_json: AsJson = False
+) -> None:
+    """Take an item, so that nobody else decides it."""
+    with _open(context) as box:
+        item = box.claim(item_id, by=who(by))
+    _confirm(context, item, f"Claimed {item.id}.")
+
+
+@app.command()
+def release(
+    context: typer.Context,
+    item_id: ItemId,
+    force: Annotated[bool, typer.Option("--force", help="Even if someone else has claimed it.")] = False,
+    by: By = None,
+    store: Location = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give up a claim."""
+    with _open(context) as box:
+        item = box.release(item_id, by=who(by), force=force)
+    _confirm(context, item, f"Released {item.id}.")
+
+
+@app.command()
+def dismiss(
+    context: typer.Context,
+    item_id: ItemId,
+    note: Note = "",
+    by: By = None,
+    store: Location = None,
+    as_json: AsJson = False,
+) -> None:
+    """Close an alert."""
+    with _open(context) as box:
+        item = box.dismiss(item_id, by=who(by), note=note)
+    _confirm(context, item, f"Dismissed {item.id}.")
 
 
 def _option(context: typer.Context, name: str) -> Any:
@@ -178,13 +216,6 @@ def _option(context: typer.Context, name: str) -> Any:
 def _open(context: typer.Context) -> Iterator["lw.Inbox"]:
     with open_store(_option(context, "store")) as store:
         yield lw.Inbox(store)
-
-
-def _who(by: str | None) -> str:
-    try:
-        return getpass.getuser() if by is None else by
-    except (KeyError, OSError):
-        raise DecisionError("Your user has no name here. Say who decides with --by.") from None
 
 
 def _edited(item: "lw.Item", edits: list[str]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ _NEXT = {
     "approval": ["approve {id} [--set NAME=VALUE]", "deny {id} [--note TEXT]"],
     "unknown_effect": ["settle {id} --happened [--result TEXT]", "settle {id} --did-not-happen"],
     "handoff": ["reply {id} TEXT", "hand-back {id} --resolution TEXT"],
+    "alert": ["dismiss {id}"],
 }
 Field = tuple[str, str | list[str] | None]
 
@@ -45,6 +46,7 @@ def _fields(item: "Item") -> Iterator[Field]:
     yield "Item", f"{item.id} ({item.kind}, {item.state})"
     yield "Session", item.session_id
     yield "Urgency", f"{item.urgency}, in queue {item.queue}"
+    yield "Claimed by", item.claimed_by
     yield "Opened", utc(item.created_at)
     yield "Expires" if item.kind == "approval" else "Due", utc(item.deadline) if item.deadline else None
     if item.handoff:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from typing import Annotated
 
 import typer
@@ -69,10 +70,31 @@ def erase(
     """Erase a session for good."""
     with open_store(store) as journal:
         if not yes:
-            next(journal.export(session_id), None)  # Reports an unknown id before the question, not after it.
+            journal.require(session_id)  # Reports an unknown id before the question, not after it.
             typer.confirm(f"Erase session {session_id!r}? This cannot be undone.", abort=True, err=True)
         journal.erase(session_id)
     print(f"Erased session {session_id!r}.")
+
+
+@app.command()
+def prune(
+    older_than: Annotated[str, typer.Option(metavar="AGE", help="Unused for this long, such as 90d.")],
+    store: Location = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+) -> None:
+    """Erase old sessions for good. Metrics, hashed keys and totals stay."""
+    from longwatch.journal import retention
+    from longwatch.traces.stats import read_period
+
+    before = time.time() - read_period(older_than)
+    with open_store(store) as journal:
+        if not yes and (due := retention.prune(journal, before, dry_run=True).erased):
+            question = f"Erase {due:,} sessions last used before {utc(before)}? This cannot be undone."
+            typer.confirm(question, abort=True, err=True)
+        pruned = retention.prune(journal, before)
+    print(f"Erased {pruned.erased:,} sessions.")
+    for session_id in pruned.kept:
+        print(f"Kept {session_id!r}, which is running or waits for a person.")
 
 
 @app.command()

@@ -3,11 +3,11 @@
 from msgspec import Struct
 
 from longwatch.journal import events as ev
+from longwatch.journal.counts import BOOKKEEPING
 from longwatch.journal.events import Actor, Clause, Item
 
 _MOST_CLAUSES = 50
 _SPOKEN_CHARS = 20_000
-BOOKKEEPING = frozenset({"recall", "note", "escalate_to_human"})  # calls that are no attempt at the case
 
 
 def spoken(content: list[ev.Block]) -> str:

@@ -11,9 +11,9 @@ from typing import Any
 from longwatch.actions.toolbox import Toolbox
 from longwatch.context.content import readable
 from longwatch.context.facts import value_of
-from longwatch.context.oversight import BOOKKEEPING
 from longwatch.context.state import State
 from longwatch.journal import events as ev
+from longwatch.journal.counts import BOOKKEEPING
 from longwatch.journal.events import Action, Amount, Form, Handoff, Record, Trigger
 from longwatch.model.stops import text_of
 from longwatch.text import from_json, mask_personal, shorten, to_json

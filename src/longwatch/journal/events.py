@@ -59,6 +59,7 @@ class Shape(Value):
     ttl: Literal["5m", "1h"] | None = "5m"  # None: no caching
     overrides: dict[str, Any] = {}  # replace the configured options; None removes one
     stale_tokens: int = 0  # what a fold would have saved on this request
+    stream: bool = False
 
 
 class Fact(Value):
@@ -82,7 +83,7 @@ Trigger = Literal["explicit_request", "policy_gap", "no_progress"]
 Ruling = Literal["covers", "forbids", "silent"]
 Urgency = Literal["low", "normal", "high"]
 Form = Literal["hand_off", "notify", "halt"]
-Verdict = Literal["approved", "denied", "expired", "done", "not_done", "handed_back"]
+Verdict = Literal["approved", "denied", "expired", "done", "not_done", "handed_back", "dismissed"]
 
 
 class Actor(Value):
@@ -143,7 +144,7 @@ class Item(Value):
     """Something for a person to decide."""
 
     id: str
-    kind: Literal["approval", "unknown_effect", "handoff"]
+    kind: Literal["approval", "unknown_effect", "handoff", "alert"]
     session_id: str
     reason: str
     created_at: float
@@ -163,6 +164,7 @@ class Item(Value):
     handoff: Handoff | None = None
     # The inbox fills these in.
     state: Verdict | Literal["open"] = "open"
+    claimed_by: str | None = None
     decided_by: str | None = None
     decided_at: float | None = None
     resolution: str | None = None
@@ -226,7 +228,7 @@ class Configured(Event, tag="configured"):
 
 class Received(Event, tag="received"):
     content: list[Block]
-    input_id: str
+    input_id: str  # "" when it comes from the history of the middleware's caller
     priority: int = 2
     steering: bool = False  # joins the running turn instead of starting one
     tool_choice: dict[str, Any] | None = None

@@ -21,9 +21,16 @@ _KIND_OF = {
     **dict.fromkeys(("approved", "denied", "expired"), "approval"),
     **dict.fromkeys(("done", "not_done"), "unknown_effect"),
     "handed_back": "handoff",
+    "dismissed": "alert",
 }
-_ACTIONS = {"approval": "approve or deny", "unknown_effect": "settle", "handoff": "hand back"}
+_ACTIONS = {"approval": "approve or deny", "unknown_effect": "settle", "handoff": "hand back", "alert": "dismiss"}
 MAX_NOTE_CHARS = 20_000
+
+
+def checked_name(by: str) -> str:
+    if not isinstance(by, str) or not by.strip() or len(by) > 200:
+        raise DecisionError("A decision must say who made it, in up to 200 characters.")
+    return clean(by)
 
 
 class Inbox:
@@ -32,17 +39,31 @@ class Inbox:
         self._clock = clock or SystemClock()
 
     def items(
-        self, *, session_id: str | None = None, queue: str | None = None, closed: bool = False, limit: int = 1_000
+        self,
+        *,
+        session_id: str | None = None,
+        queue: str | None = None,
+        kind: str | None = None,
+        closed: bool = False,
+        limit: int = 1_000,
+        offset: int = 0,
     ) -> list[Item]:
         """Open items by urgency and deadline, or with `closed`, decided ones from the newest."""
         self.expire()
         filters = {
-            "session IN (SELECT id FROM sessions, (SELECT ? AS top) AS given WHERE id = top OR root = top)": session_id,
+            "session IN (SELECT CAST(? AS TEXT) UNION ALL SELECT id FROM sessions WHERE root = ?)": session_id,
             "queue = ?": queue,
+            "kind = ?": kind,
         }
         where = ["state <> 'open'" if closed else "state = 'open'", *(sql for sql, value in filters.items() if value)]
         order = "decided_at DESC" if closed else "rank, deadline IS NULL, deadline, created_at"
-        return self._read(f"{' AND '.join(where)} ORDER BY {order} LIMIT ?", [*filter(None, filters.values()), limit])
+        values = [clean(value) for sql, value in filters.items() if value for _ in range(sql.count("?"))]
+        return self._read(f"{' AND '.join(where)} ORDER BY {order}, id LIMIT ? OFFSET ?", [*values, limit, offset])
+
+    def counts(self) -> dict[str, int]:
+        """How many items of each kind are open."""
+        self.expire()
+        return dict(self.store.db.run("SELECT kind, COUNT(*) FROM inbox WHERE state = 'open' GROUP BY kind"))
 
     def precedents(self, limit: int = 100) -> list[Item]:
         """Handoffs whose resolution a person marked as one to follow, from the newest."""
@@ -54,7 +75,7 @@ class Inbox:
         return found[0]
 
     def _read(self, where: str, values: Sequence[Any]) -> list[Item]:
-        names = ("state", "decided_by", "decided_at", "resolution")
+        names = ("state", "claimed_by", "decided_by", "decided_at", "resolution")
         sql = f"SELECT session, seq, precedent, {', '.join(names)} FROM inbox WHERE {where}"
         items = []
         with self.store.db.transaction():  # so that an erasure cannot come between a row and its event
@@ -64,6 +85,23 @@ class Inbox:
                 changes = dict(zip(names, decision, strict=True))
                 items.append(msgspec.structs.replace(opened.item, precedent=bool(precedent), **changes))
         return items
+
+    def claim(self, item_id: str, *, by: str) -> Item:
+        """Keep others from deciding an item, or replying to its customer, until it is released."""
+        with self.store.db.transaction():
+            item = self._open(item_id, None, by)
+            self.store.db.run("UPDATE inbox SET claimed_by = ? WHERE id = ?", (clean(by), item.id))
+            return self.get(item.id)
+
+    def release(self, item_id: str, *, by: str, force: bool = False) -> Item:
+        """`force` releases the claim of someone else, who has gone home, say."""
+        with self.store.db.transaction():
+            item = self._open(item_id, None, by, despite_claim=force)
+            self.store.db.run("UPDATE inbox SET claimed_by = NULL WHERE id = ?", (item.id,))
+            return self.get(item.id)
+
+    def dismiss(self, item_id: str, *, by: str, note: str = "") -> Item:
+        return self.decide(Decided(item_id, "dismissed", by, note))
 
     def approve(self, item_id: str, *, by: str, arguments: dict[str, Any] | None = None, note: str = "") -> Item:
         """The call runs at the session's next `resume` or `send`. `arguments` changes the ones that it names."""
@@ -108,12 +146,12 @@ class Inbox:
         if self.store.db.run(sql, (self._clock.now(),)):
             with self.store.db.transaction():
                 for (item_id,) in self.store.db.run(sql, (self._clock.now(),)):
-                    self.decide(Decided(item_id, "expired", "the deadline"))
+                    self.decide(Decided(item_id, "expired", "the deadline"), despite_claim=True)
 
-    def decide(self, decision: Decided) -> Item:
+    def decide(self, decision: Decided, despite_claim: bool = False) -> Item:
         store, now = self.store, self._clock.now()
         with store.db.transaction():
-            item = self._open(decision.item_id, _KIND_OF[decision.verdict], decision.by, decision.note)
+            item = self._open(decision.item_id, _KIND_OF[decision.verdict], decision.by, decision.note, despite_claim)
             decision.by, decision.note = clean(decision.by), clean(decision.note)
             if decision.verdict == "approved" and item.deadline is not None and item.deadline <= now:
                 raise DecisionError(f"Item {item.id} expired at {timestamp(item.deadline)}, which denies it.")
@@ -136,14 +174,15 @@ class Inbox:
             store.post(item.session_id, decision, now)
             return self.get(item.id)
 
-    def _open(self, item_id: str, kind: str, by: str, text: str) -> Item:
-        if not isinstance(by, str) or not by.strip() or len(by) > 200:
-            raise DecisionError("A decision must say who made it, in up to 200 characters.")
+    def _open(self, item_id: str, kind: str | None, by: str, text: str = "", despite_claim: bool = False) -> Item:
+        by = checked_name(by)
         if len(text) > MAX_NOTE_CHARS:
             raise DecisionError(f"The text has {len(text):,} characters; the most is {MAX_NOTE_CHARS:,}.")
         item = self.get(item_id)
-        if item.kind != kind:
+        if kind and item.kind != kind:
             raise DecisionError(f"Item {item.id} is of the kind {item.kind!r}: {_ACTIONS[item.kind]} it instead.")
         if item.state != "open":
             raise DecisionError(f"Item {item.id} is already closed: {item.state}, by {item.decided_by}.")
+        if item.claimed_by not in (None, by) and not despite_claim:
+            raise DecisionError(f"Item {item.id} is claimed by {item.claimed_by}. It must be released first.")
         return item

@@ -163,4 +163,42 @@ MIGRATIONS: list[list[str]] = [
             PRIMARY KEY (job, model, route)
         )""",
     ],
+    [
+        "ALTER TABLE inbox ADD COLUMN claimed_by TEXT",
+        "CREATE INDEX inbox_decided ON inbox (decided_at) WHERE state <> 'open'",
+        # Both change once a run. An index on a column that changes at each step would slow every commit.
+        "ALTER TABLE sessions ADD COLUMN listed_at DOUBLE PRECISION NOT NULL DEFAULT 0",
+        "ALTER TABLE sessions ADD COLUMN uncounted INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE sessions ADD COLUMN counted_seq BIGINT NOT NULL DEFAULT 0",
+        "ALTER TABLE sessions ADD COLUMN count_position TEXT NOT NULL DEFAULT '{}'",
+        "UPDATE sessions SET listed_at = updated_at, uncounted = CASE last_seq WHEN 0 THEN 0 ELSE 1 END",
+        "CREATE INDEX sessions_listed ON sessions (listed_at)",
+        "CREATE INDEX sessions_uncounted ON sessions (id) WHERE uncounted = 1",
+        """CREATE TABLE tallies (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            hour BIGINT NOT NULL,
+            model TEXT NOT NULL,
+            version TEXT NOT NULL,
+            counts TEXT NOT NULL
+        )""",
+        "CREATE INDEX tallies_by_hour ON tallies (hour)",
+        """CREATE TABLE silences (
+            session TEXT NOT NULL,
+            seq BIGINT NOT NULL,
+            hour BIGINT NOT NULL,
+            model TEXT NOT NULL,
+            version TEXT NOT NULL,
+            clause TEXT NOT NULL
+        )""",
+        "CREATE INDEX silences_by_session ON silences (session)",
+        "CREATE INDEX silences_by_hour ON silences (hour, model, version, clause)",
+        """CREATE TABLE verdicts (
+            session TEXT NOT NULL,
+            seq BIGINT NOT NULL,
+            verdict TEXT NOT NULL,
+            given_by TEXT NOT NULL,
+            given_at DOUBLE PRECISION NOT NULL,
+            PRIMARY KEY (session, seq)
+        )""",
+    ],
 ]

@@ -26,7 +26,4 @@ class Presence:
             return _held[key][0]
 
     def is_alive(self, name: str) -> bool:
-        release = self._db.try_lock(f"runner\0{name}")
-        if release:
-            release()
-        return release is None
+        return self._db.is_locked(f"runner\0{name}")

@@ -115,6 +115,11 @@ class Sqlite:
 
         return release
 
+    def is_locked(self, name: str) -> bool:
+        if release := self.try_lock(name):
+            release()
+        return release is None
+
     def verify(self) -> None:
         [(verdict,), *_] = self.run("PRAGMA integrity_check(1)")
         if verdict != "ok":
@@ -122,7 +127,12 @@ class Sqlite:
 
     def purge(self) -> None:
         """Remove the copies of deleted rows that the write-ahead log still holds."""
-        self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        [(is_busy, *_)] = self.run("PRAGMA wal_checkpoint(TRUNCATE)")
+        if is_busy:
+            raise StoreError(
+                f"The rows are deleted, but another program is reading {self.name}, so its -wal file still has copies. "
+                "They go at the next erasure, or when every program has closed the store."
+            )
 
     def close(self) -> None:
         with self._mutex:

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -19,9 +19,15 @@ from longwatch.journal.events import Event, Opened, Record, Spend
 from longwatch.journal.memories import Memories, session_scope
 from longwatch.journal.presence import Presence
 from longwatch.journal.sqlite import Sqlite
+from longwatch.journal.tallies import Tallies
+from longwatch.text import clean
 
 DEFAULT_LOCATION = ".longwatch/journal.db"
 _PAGE_ROWS = 64
+_SESSION_TABLES = (
+    *("events", "mail", "checkpoints", "inbox", "outbox"),
+    *("prefixes", "memory_writes", "silences", "verdicts"),
+)
 _RANKS = {"high": 0, "normal": 1, "low": 2}
 _NOTICE_GRACE_SECONDS = 30  # the run that opened an item sends its notice; others do only if it has died
 
@@ -67,14 +73,19 @@ class Store:
         self.db = Sqlite(resolve_location(location), create)
         self.presence = Presence(self.db)
         self.memories = Memories(self.db)
+        self.tallies = Tallies(self.db)
 
     def close(self) -> None:
         self.db.close()
 
-    def sessions(self) -> Iterator[SessionRow]:
+    def sessions(self, limit: int | None = None, offset: int = 0) -> Iterator[SessionRow]:
         """Most recently used first."""
-        sql = "SELECT id, created_at, updated_at, last_seq, status FROM sessions ORDER BY updated_at DESC, id"
-        return map(SessionRow._make, self.db.run(sql))
+        sql = "SELECT id, created_at, updated_at, last_seq, status FROM sessions"
+        if limit is None:
+            return map(SessionRow._make, self.db.run(f"{sql} ORDER BY updated_at DESC, id")[offset:])
+        self.tallies.catch_up()  # which also brings `listed_at` up to date
+        rows = self.db.run(f"{sql} ORDER BY listed_at DESC, id LIMIT ? OFFSET ?", (limit, offset))
+        return map(SessionRow._make, rows)
 
     def head(self, session: str) -> tuple[str, int]:
         """The session's life and last event; ("", 0) if it does not exist."""
@@ -125,7 +136,7 @@ class Store:
 
     def export(self, session: str) -> Iterator[bytes]:
         """One JSON object for each event, then for each input that is still queued, then for the sessions it owns."""
-        self._require(session)
+        self.require(session)
         for member in (session, *self.owned(session)):
             whose = {} if member == session else {"session": member}
             for seq, at, event in self.records(member):
@@ -135,19 +146,24 @@ class Store:
 
     def erase(self, session: str) -> None:
         """Delete a session and those it owns, and overwrite their bytes. Hashed keys and totals stay, for limits."""
-        self._require(session)
+        self.require(session)
         with self.db.transaction():
-            for member in (session, *self.owned(session)):
-                # Taking a lease writes to the store, so none can be taken between this check and the commit.
-                if not (release := self.db.try_lock(member)):
-                    raise StoreError(f"Session {member!r} is running. Erase it when its turn has ended.")
-                release()
-                for table in ("events", "mail", "checkpoints", "inbox", "outbox", "prefixes", "memory_writes"):
-                    self.db.run(f"DELETE FROM {table} WHERE session = ?", (member,))
-                self.db.run("DELETE FROM memories WHERE scope = ?", (session_scope(member),))
-                self.db.run("UPDATE effects SET session = '', result = NULL WHERE session = ?", (member,))
-                self.db.run("DELETE FROM sessions WHERE id = ?", (member,))
+            members = [session, *self.owned(session)]
+            # Taking a lease writes to the store, so none can be taken between this check and the commit.
+            if running := next(filter(self.db.is_locked, members), None):
+                raise StoreError(f"Session {running!r} is running. Erase it when its turn has ended.")
+            self.delete(members)
         self.db.purge()
+
+    def delete(self, sessions: Sequence[str]) -> None:
+        """The rows alone, in the caller's transaction. Use `erase`."""
+        for session in sessions:
+            self.tallies.count(session)  # what it cost stays in the metrics
+            for table in _SESSION_TABLES:
+                self.db.run(f"DELETE FROM {table} WHERE session = ?", (session,))
+            self.db.run("DELETE FROM memories WHERE scope = ?", (session_scope(session),))
+            self.db.run("UPDATE effects SET session = '', result = NULL WHERE session = ?", (session,))
+            self.db.run("DELETE FROM sessions WHERE id = ?", (session,))
 
     def check(self) -> int:
         """Verify the file, every event and all queued input. Returns how many events there are."""
@@ -158,14 +174,18 @@ class Store:
         self.db.verify()
         return count
 
-    def _require(self, session: str) -> None:
-        if not self.head(session)[0]:
+    def require(self, session: str) -> int:
+        """The session's last event. Raises UnknownSession if there is no such session."""
+        life, last_seq = self.head(clean(session))
+        if not life:
             raise UnknownSession(f"The store {self.db.name} has no session {session!r}.")
+        return last_seq
 
-    def _create(self, session: str, now: float) -> None:
-        self.db.run(
-            "INSERT INTO sessions (id, life, created_at, updated_at) VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING",
-            (session, uuid.uuid4().hex, now, now),
+    def _create(self, session: str, now: float, if_there: str = "NOTHING") -> list[Any]:
+        return self.db.run(
+            "INSERT INTO sessions (id, life, created_at, updated_at, listed_at, fence) VALUES (?, ?, ?, ?, ?, 1) "
+            f"ON CONFLICT (id) DO {if_there} RETURNING life, fence",
+            (session, uuid.uuid4().hex, now, now, now),
         )
 
     def create_owned(self, session: str, owner: str | None, now: float, copy: tuple[str, int] | None) -> None:
@@ -184,7 +204,7 @@ class Store:
         """Durably leave an event for the session's writer. Needs no lease."""
         data, checksum = codec.encode(event)
         with self.db.transaction():
-            self._create(session, now)
+            self._create(session, now, "UPDATE SET listed_at = excluded.listed_at")  # so that retention spares it
             self.db.run("INSERT INTO mail (session, checksum, data) VALUES (?, ?, ?)", (session, checksum, data))
 
     def mail(self, session: str) -> list[Mail]:
@@ -197,9 +217,7 @@ class Store:
             return None
         try:
             with self.db.transaction():
-                self._create(session, now)
-                sql = "UPDATE sessions SET fence = fence + 1 WHERE id = ? RETURNING life, fence"
-                [(life, fence)] = self.db.run(sql, (session,))
+                [(life, fence)] = self._create(session, now, "UPDATE SET fence = sessions.fence + 1")
         except BaseException:
             release()
             raise
@@ -217,10 +235,10 @@ class Store:
         """Commit events, together with the removal of the mail that they came from."""
         rows = [(lease.session, seq, at, codec.kind_of(event), *codec.encode(event)) for seq, at, event in records]
         with self.db.transaction():
-            if not self.db.run(
+            found = self.db.run(
                 "UPDATE sessions SET last_seq = ?, updated_at = ?, status = ?, tokens = ?, usd = ?, "
                 "held_tokens = 0, held_usd = 0 "
-                "WHERE id = ? AND life = ? AND fence = ? RETURNING 1",
+                "WHERE id = ? AND life = ? AND fence = ? RETURNING uncounted",
                 (
                     records[-1].seq,
                     records[-1].at,
@@ -231,7 +249,8 @@ class Store:
                     lease.life,
                     lease.fence,
                 ),
-            ):
+            )
+            if not found:
                 raise WriterReplaced(f"Another writer has taken session {lease.session!r}; nothing more was written.")
             for row in rows:
                 self.db.run("INSERT INTO events (session, seq, at, kind, data, checksum) VALUES (?,?,?,?,?,?)", row)
@@ -245,6 +264,10 @@ class Store:
                     "INSERT INTO checkpoints VALUES (?, ?) ON CONFLICT (session) DO UPDATE SET data = excluded.data",
                     (lease.session, checkpoint),
                 )
+            if status != "running":
+                self.tallies.count(lease.session)
+            elif found != [(1,)]:
+                self.db.run("UPDATE sessions SET uncounted = 1 WHERE id = ?", (lease.session,))
 
     def _index_item(self, seq: int, event: Opened) -> None:
         item = event.item

@@ -23,11 +23,7 @@ def hold(store: Store, session: str, tokens: int, usd: float) -> None:
 
 
 def any_running(store: Store, sessions: Sequence[str]) -> bool:
-    for session in sessions:
-        if not (release := store.db.try_lock(session)):
-            return True
-        release()
-    return False
+    return any(map(store.db.is_locked, sessions))
 
 
 def adopt(store: Store, child: str, parent: str, root: str, most: int, now: float) -> bool:

@@ -1,7 +1,5 @@
 """Turn the part of a caller's history that is new into events."""
 
-import uuid
-
 from longwatch.actions.record import Recorder
 from longwatch.context.content import entering
 from longwatch.context.facts import Facts
@@ -81,7 +79,7 @@ def _take_user(record: Recorder, turn: Turn) -> None:
         raise InputError(f"The call {next(c.id for c in log.state.calls if not c.finished)} has no result.")
     if content := entering([block for block in blocks if block["type"] != "tool_result"]):
         state_facts(log, record.limits)
-        log.add(ev.Received(content, uuid.uuid4().hex, input_priority(content), steering=bool(results)))
+        log.add(ev.Received(content, "", input_priority(content), steering=bool(results)))
     elif turn.messages and not results:
         raise InputError("A user message is empty.")
     for message in turn.system_messages:
