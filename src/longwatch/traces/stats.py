@@ -82,9 +82,7 @@ class Stats:
 
 def read_period(text: str) -> float:
     """The seconds in "90min", "24h", "7d" or "2 weeks". Not "6m": it may mean months, and retention erases by it."""
-    found = re.fullmatch(
-        r"(\d+(?:\.\d+)?) *(min(?:ute)?s?|h(?:ours?|rs?)?|d(?:ays?)?|w(?:eeks?)?)", text.strip(), re.I
-    )
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *(min(?:ute)?s?|h(?:ours?|rs?)?|d(?:ays?)?|w(?:eeks?)?)", text.strip(), re.I)
     if not found or not 0 < float(found[1]) * _UNITS[found[2][0].lower()] <= _LONGEST_SECONDS:
         raise InputError(f"A period is like 90min, 24h, 7d or 2w, and at most 100 years, not {text!r:.40}.")
     return float(found[1]) * _UNITS[found[2][0].lower()]
