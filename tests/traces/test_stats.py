@@ -153,7 +153,7 @@ def test_an_alert_is_told_once_through_the_handoff_notifier(sim):
     assert (item.kind, item.reason) == ("alert", "success_rate is 0.25 over 4 runs, below 0.7.")
     agent.inbox.dismiss(item.id, by="on-call")
     assert not agent.check_alerts()
-    sim.clock.advance(HOUR + 1)
+    sim.clock.advance(3 * HOUR)
     for _ in range(4):
         agent.session().send("fail")
     assert agent.check_alerts() == told[1:] != []
