@@ -11,7 +11,7 @@ from fastapi.responses import JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from longwatch.console import charts, inbox
+from longwatch.console import charts, inbox, session
 from longwatch.console.security import LOOPBACK, Guard, SignIn
 from longwatch.console.shared import Problem, render
 from longwatch.errors import ConfigError, DecisionError, LongwatchError, StoreError, UnknownSession
@@ -60,6 +60,7 @@ def create_app(
         app.add_exception_handler(kind, _explain)
 
     app.include_router(inbox.router)
+    app.include_router(session.router)
 
     app.include_router(charts.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))

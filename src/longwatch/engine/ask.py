@@ -88,9 +88,9 @@ def ask(log: Log, setup: Setup, wish: Wish) -> Flow[Reply]:
         )
         # Only a stream can tell a slow reply from a dead one, so a call that has stalled once is streamed.
         stalled = ladder.last is not None and ladder.last.reason == "stalled"
-        streamed = wish.live or stalled or shape.max_tokens > _LONGEST_UNSTREAMED_TOKENS
-        stream = wish.accumulator() if streamed else None
-        request = render(state, shape, stream=bool(stream))
+        shape.stream = wish.live or stalled or shape.max_tokens > _LONGEST_UNSTREAMED_TOKENS
+        stream = wish.accumulator() if shape.stream else None
+        request = render(state, shape, stream=shape.stream)
         http = Http(MESSAGES, *request, stream, setup.retry.stall_seconds if stream else None, wish.live)
         log.commit()
         try:

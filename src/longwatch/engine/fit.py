@@ -1,5 +1,7 @@
 """Bring the next request within its model's limits, by the gentlest means that will do."""
 
+import msgspec
+
 from longwatch.context import folds
 from longwatch.context.folds import NoRoom, Plan, Stale
 from longwatch.context.request import Measure, measure, render
@@ -100,7 +102,8 @@ def _configure(log: Log, setup: Setup, spec: Spec, limits: Limits) -> Flow[None]
             tokens = measure(state, spec.id).tokens
             log.add(Folded("deploy", "none", 0, (0, 0), [], tokens, tokens))
     config = setup.config_for(state)
-    if state.prefix and state.prefix.config == config:
+    # Unlike ==, this notices the order of keys, without which the journal could not give a request's exact bytes.
+    if state.prefix and msgspec.json.encode(state.prefix.config) == msgspec.json.encode(config):
         state.prefix.config = config  # equal, so from now on the identity check above is enough
     else:
         log.add(config)

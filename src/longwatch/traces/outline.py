@@ -1,0 +1,102 @@
+"""Where things are in a session, found without decoding it: its place among sessions, its steps and its folds."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from longwatch.errors import InputError, UnknownSession
+from longwatch.journal import codec
+from longwatch.journal.events import Event, Record
+from longwatch.journal.store import Store, check_session_id
+
+_LANDMARKS = ("replied", "folded", "cache_missed", "configured", "branched", "opened", "decided")
+_PAGE_ROWS = 500
+
+
+class Member(Struct):
+    """One session of a trace. Its tokens and dollars are its own, and `usd` is None if a model had no price."""
+
+    id: str
+    owner: str | None
+    is_subagent: bool
+    status: str
+    events: int
+    tokens: int
+    usd: float | None
+    created_at: float
+    updated_at: float
+
+
+def member(store: Store, session: str) -> Member:
+    sql = "SELECT owner, root, status, last_seq, tokens, usd, created_at, updated_at FROM sessions WHERE id = ?"
+    if not (rows := store.db.run(sql, (check_session_id(session),))):
+        raise UnknownSession(f"The store has no session {session!r}.")
+    owner, root, *rest = rows[0]
+    return Member(session, owner, root is not None, *rest)
+
+
+def correlation_id(store: Store, session: str) -> str:
+    """The session at the top, which nothing owns."""
+    while (owner := member(store, session).owner) and store.head(owner)[0]:
+        session = owner
+    return session
+
+
+def total_usd(members: list[Member]) -> float | None:
+    known = [each.usd for each in members if each.usd is not None]
+    return round(sum(known), 10) if len(known) == len(members) else None
+
+
+def record_at(store: Store, session: str, seq: int) -> Record:
+    return next(store.records(session, seq - 1, seq))
+
+
+def among(kinds: tuple[str, ...]) -> str:
+    return f"kind IN ({', '.join('?' * len(kinds))})"
+
+
+def records_of(store: Store, session: str, kinds: tuple[str, ...]) -> Iterator[Record]:
+    """Only the events of these kinds, in order."""
+    sql = f"SELECT seq, at, data, checksum FROM events WHERE session = ? AND seq > ? AND {among(kinds)} ORDER BY seq"
+    seq = 0
+    while rows := store.db.run(f"{sql} LIMIT {_PAGE_ROWS}", (session, seq, *kinds)):
+        for seq, at, data, checksum in rows:
+            try:
+                yield Record(seq, at, codec.decode(data, checksum))
+            except ValueError:
+                yield record_at(store, session, seq)  # raises the store's own account of the damage
+
+
+class Outline:
+    """A step is one reply from the model, kept or not. Steps count from 1 in each session."""
+
+    def __init__(self, store: Store, session: str) -> None:
+        self.store, self.session = store, session
+        self.events = member(store, session).events
+        self.seqs: dict[str, list[int]] = {kind: [] for kind in _LANDMARKS}
+        sql = f"SELECT seq, kind FROM events WHERE session = ? AND seq <= ? AND {among(_LANDMARKS)} ORDER BY seq"
+        for seq, kind in store.db.run(sql, (session, self.events, *_LANDMARKS)):
+            self.seqs[kind].append(seq)
+        self.steps = len(self.seqs["replied"])
+        # A branch starts as a copy of another session's events.
+        self.copied = self.seqs["branched"][-1] - 1 if self.seqs["branched"] else 0
+
+    def step_at(self, seq: int) -> int:
+        """The last step at or before an event; 0 before the first."""
+        return bisect_right(self.seqs["replied"], seq)
+
+    def seq_of(self, step: int) -> int:
+        if not 1 <= step <= self.steps:
+            has = f"steps 1 to {self.steps}" if self.steps else "no steps, since no model has replied in it"
+            raise InputError(f"There is no step {step}: session {self.session!r} has {has}.")
+        return self.seqs["replied"][step - 1]
+
+    def through(self, kind: str, seq: int) -> list[int]:
+        """The events of a kind up to `seq`, oldest first."""
+        return self.seqs[kind][: bisect_right(self.seqs[kind], seq)]
+
+    def event(self, seq: int) -> Any:
+        event: Event = record_at(self.store, self.session, seq).event
+        return event
