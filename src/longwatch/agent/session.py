@@ -15,6 +15,7 @@ from longwatch.context.words import input_priority
 from longwatch.engine.drivers import adrive, drive
 from longwatch.engine.effects import Discarded
 from longwatch.engine.log import Log
+from longwatch.engine.observer import Observer
 from longwatch.errors import InputError
 from longwatch.journal import tree
 from longwatch.journal.events import (
@@ -30,6 +31,7 @@ from longwatch.journal.events import (
 from longwatch.model.stream import TextDelta, ThinkingDelta
 from longwatch.model.table import Spec
 from longwatch.text import clean
+from longwatch.traces import otel
 
 if TYPE_CHECKING:
     from longwatch.agent.agent import Agent
@@ -54,11 +56,15 @@ class Session(Handle):
             blocks, uuid.uuid4().hex, priority or input_priority(blocks), tool_choice=choice, actor=self._actor
         )
 
+    def _observer(self) -> Observer | None:
+        return otel.observe("agent", self._agent._arguments["name"], self.id)
+
     def _events(self, message: Received | None, live: bool) -> Generator[StreamEvent, None, None]:
         agent = self._agent
         with self.log() as log:
             flow = Run(log, agent.definition, self._deps, live).flow(message)
-            with contextlib.closing(drive(flow, agent.client_for(asynchronous=False), agent.clock)) as events:
+            events = drive(flow, agent.client_for(asynchronous=False), agent.clock, self._observer())
+            with contextlib.closing(events):
                 for event in events:
                     with log.unread():
                         yield cast(StreamEvent, event)
@@ -67,7 +73,8 @@ class Session(Handle):
         agent = self._agent
         with self.log() as log:
             flow = Run(log, agent.definition, self._deps, live).flow(message)
-            async with contextlib.aclosing(adrive(flow, agent.client_for(asynchronous=True), agent.clock)) as events:
+            events = adrive(flow, agent.client_for(asynchronous=True), agent.clock, self._observer())
+            async with contextlib.aclosing(events):
                 async for event in events:
                     with log.unread():
                         yield cast(StreamEvent, event)
@@ -114,7 +121,7 @@ class Session(Handle):
         self._post(EscalationAsked(clean(reason), trigger, form))
         with self.log() as log:
             flow = Run(log, self._agent.definition, self._deps, live=False).escalate()
-            deque(drive(flow, None, self._agent.clock), maxlen=0)
+            deque(drive(flow, None, self._agent.clock, self._observer()), maxlen=0)
 
     @property
     def usage(self) -> Spend:

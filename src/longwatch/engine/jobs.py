@@ -14,6 +14,7 @@ from concurrent import futures
 from typing import Any
 
 from longwatch.engine.effects import Job
+from longwatch.engine.observer import Observer
 from longwatch.tools.errors import DeadlinePassed
 
 _IDLE_SECONDS = 30
@@ -92,18 +93,23 @@ async def _awaited(job: Job, pending: Any) -> Any:
     return result
 
 
+def _within(observer: Observer | None, job: Job) -> contextlib.AbstractContextManager[None]:
+    return observer.within(job) if observer else contextlib.nullcontext()
+
+
 def _late(job: Job) -> DeadlinePassed:
     return DeadlinePassed(f"The tool did not finish within {job.timeout_seconds:g} s.")
 
 
-async def _arun(job: Job) -> BaseException | None:
+async def _arun(job: Job, observer: Observer | None = None) -> BaseException | None:
     """Returns an exit or interrupt that the tool raised. Raised in a task, it would stop the whole event loop."""
     started = time.monotonic()
 
     async def work() -> tuple[Any, BaseException | None]:
         try:
-            result, error = _call(job) if job.is_async else await asyncio.wrap_future(in_thread(lambda: _call(job)))
-            return (await result if inspect.isawaitable(result) else result), error
+            with _within(observer, job):
+                result, error = _call(job) if job.is_async else await asyncio.wrap_future(in_thread(lambda: _call(job)))
+                return (await result if inspect.isawaitable(result) else result), error
         except asyncio.CancelledError:  # if it was we who cancelled, nobody reads this
             return None, RuntimeError("The tool was cancelled.")
         except BaseException as raised:
@@ -128,16 +134,21 @@ async def _arun(job: Job) -> BaseException | None:
     return error
 
 
-async def arun_jobs(jobs: list[Job]) -> None:
-    for interrupt in await asyncio.gather(*map(_arun, jobs)) if len(jobs) > 1 else [await _arun(jobs[0])]:
+async def arun_jobs(jobs: list[Job], observer: Observer | None = None) -> None:
+    runs = [_arun(job, observer) for job in jobs]
+    for interrupt in await asyncio.gather(*runs) if len(runs) > 1 else [await runs[0]]:
         if interrupt is not None:
             raise interrupt
 
 
-def run_jobs(jobs: list[Job]) -> None:
+def run_jobs(jobs: list[Job], observer: Observer | None = None) -> None:
     started = time.monotonic()
 
     def timed(job: Job) -> tuple[Any, Exception | None, float]:
+        with _within(observer, job):
+            return attempt(job)
+
+    def attempt(job: Job) -> tuple[Any, Exception | None, float]:
         result, error = _call(job)
         if inspect.isawaitable(result):
             awaited = Job(lambda: result, True, job.timeout_seconds, job.runs_on)

@@ -4,6 +4,7 @@ import contextlib
 import time
 import zlib
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 
 import msgspec
 
@@ -18,6 +19,9 @@ _UNREAD_SECONDS = 3.0
 
 # The leases of this process's streams that are waiting for their readers, by the session's life, and since when.
 _unread: dict[str, tuple[Lease, float]] = {}
+
+# Set by an observer while it advances a flow, to learn what the flow commits.
+commits: "ContextVar[list[tuple[Log, list[Record]]] | None]" = ContextVar("longwatch_commits", default=None)
 
 
 def _is_worth_a_checkpoint(record: Record) -> bool:
@@ -151,4 +155,6 @@ class Log:
             with contextlib.suppress(OverflowError):  # msgpack has no room for a huge integer in a schema
                 checkpoint = zlib.compress(msgspec.msgpack.encode((_CHECKPOINT_FORMAT, self.life, self.state)), 1)
         self.store.append(self.lease, self._new, self.state.status, self.state.spend, self._taken, checkpoint)
+        if (observed := commits.get()) is not None:
+            observed.append((self, self._new))
         self._new, self._taken = [], []

@@ -21,6 +21,7 @@ from longwatch.guards.session import OpenSession, current_session
 from longwatch.tools.errors import ToolError
 from longwatch.tools.schema import name_of, source_of
 from longwatch.tools.tool import ADMITTED, DECLARED, Call, Declaration, Tool, declared_options, from_function
+from longwatch.traces import otel
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -68,7 +69,7 @@ class _Guard:
                 raise ToolError(message, "transient")
             token = _inside.set((session, name))
             try:
-                [answer] = drive(flow, None, session.clock)
+                [answer] = drive(flow, None, session.clock, otel.observe("guard", name, session.id))
             finally:
                 _inside.reset(token)
             return _unpack(answer)
@@ -81,7 +82,9 @@ class _Guard:
             token = _inside.set((session, name))
             _awaited.append(place := (threading.get_ident(), session.id))
             try:
-                [answer] = [event async for event in adrive(flow, None, session.clock)]
+                [answer] = [
+                    event async for event in adrive(flow, None, session.clock, otel.observe("guard", name, session.id))
+                ]
             finally:
                 _awaited.remove(place)
                 _inside.reset(token)

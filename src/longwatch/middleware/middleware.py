@@ -12,6 +12,7 @@ from longwatch.clock import Clock, SystemClock
 from longwatch.context.settings import Context
 from longwatch.engine.drivers import adrive, drive
 from longwatch.engine.effects import Discarded
+from longwatch.engine.observer import Observer
 from longwatch.engine.setup import Stopped
 from longwatch.errors import ConfigError, InputError
 from longwatch.guards.session import current_session
@@ -28,6 +29,7 @@ from longwatch.model.table import Model, as_models
 from longwatch.model.transport import MESSAGES
 from longwatch.tools.secrets import Secrets
 from longwatch.tools.tool import Tool
+from longwatch.traces import otel
 
 _MOST_GIVEN_UP = 1_000
 
@@ -82,7 +84,7 @@ class Middleware(anthropic.Middleware):
         if not (exchange := self._exchange(request)):
             return call_next(request)
         upstream = Upstream(request, call_next)
-        events = drive(exchange.flow(), upstream, self._clock)
+        events = drive(exchange.flow(), upstream, self._clock, _observer(exchange))
         try:
             first = next(event for event in events if not isinstance(event, Discarded))
         except Unsupported:
@@ -99,7 +101,7 @@ class Middleware(anthropic.Middleware):
         if not (exchange := self._exchange(request)):
             return await call_next(request)
         upstream = AsyncUpstream(request, call_next)
-        events = adrive(exchange.flow(), upstream, self._clock)
+        events = adrive(exchange.flow(), upstream, self._clock, _observer(exchange))
         try:
             while isinstance(first := await anext(events), Discarded):
                 pass
@@ -132,6 +134,10 @@ class Middleware(anthropic.Middleware):
             raise upstream.error
         stopped = error if isinstance(error, Stopped) else Stopped("invalid_request", str(error))
         return responses.failure(upstream, stopped, self._clock.now())
+
+
+def _observer(exchange: Exchange) -> Observer | None:
+    return otel.observe("middleware", conversation=exchange.case_id, expected=(Unsupported,))
 
 
 def _rules(name: str, keep: Sequence[str], pin: Sequence[str]) -> Tool:

@@ -38,6 +38,7 @@ from longwatch.text import shorten, to_json
 from longwatch.tools.errors import ToolError
 from longwatch.tools.schema import problems, without_titles
 from longwatch.tools.tool import Call, Tool
+from longwatch.traces import otel
 
 MOST_DEPTH = 4
 _LIMITS = {"step_budget", "token_budget", "dollar_budget", "no_progress"}
@@ -137,10 +138,12 @@ class _Child:
         return await self._adrive(call.runtime.log, self._delegate(_Order(**arguments), call))
 
     def _drive(self, parent: Log, flow: Flow[None]) -> Any:
-        return [*drive(_under(parent, flow), self.agent.client_for(asynchronous=False), self.agent.clock)][-1]
+        client, name = self.agent.client_for(asynchronous=False), self.declared.name
+        return [*drive(_under(parent, flow), client, self.agent.clock, otel.observe("agent", name, parent.root))][-1]
 
     async def _adrive(self, parent: Log, flow: Flow[None]) -> Any:
-        events = adrive(_under(parent, flow), self.agent.client_for(asynchronous=True), self.agent.clock)
+        client, name = self.agent.client_for(asynchronous=True), self.declared.name
+        events = adrive(_under(parent, flow), client, self.agent.clock, otel.observe("agent", name, parent.root))
         return [event async for event in events][-1]
 
     def _delegate(self, order: _Order, call: Call) -> Flow[None]:
