@@ -31,6 +31,11 @@ def test_the_trace_shows_the_run_and_keeps_outside_text_in_its_margin(sim, longw
     assert "REF-5" not in out and "REF-5" in longwatch("trace", "case", "--full").out
 
 
+def test_what_is_queued_is_counted(sim, longwatch):
+    make_agent(sim).session("case").pin(plan="gold")
+    assert "Queued for the next run of case: 1" in longwatch("trace", "case").out
+
+
 def test_json_is_one_document_with_nothing_lost(sim, longwatch):
     out = longwatch("trace", "case", "--json").out
     trace = json.loads(out)

@@ -135,6 +135,24 @@ def test_a_middleware_conversation_inside_a_guard_session(sim, store, streaming)
     assert branch.correlation_id == "case" and branch.request(10).body == sent(sim)[-1].raw
 
 
+def test_requests_are_exact_after_a_pause_and_on_a_server_held_thread(sim, store):
+    sim.add(say("Searching.", "pause_turn"), "Found.")
+    make_agent(sim).session("paused").send("Look it up.")
+    assert_exact(Trace(store, "paused"), sent(sim))
+
+    client, thread = sim.client(middleware=[lw.Middleware()]), {"type": "create"}
+    with lw.open_session("threaded"):
+        for text in ("Order A-17.", "Thanks."):
+            messages = [{"role": "user", "content": text}]
+            reply = client.beta.messages.create(
+                model=MAIN, max_tokens=500, messages=messages, thread=thread, betas=["message-threads-2026-08-12"]
+            )
+            thread = {"type": "continue", "previous_message_id": reply.id}
+    trace = Trace(store, "threaded")
+    assert [trace.request(step).body for step in (1, 2)] == [request.raw for request in sent(sim)[2:]]
+    assert b"A-17" not in trace.request(2).body and [each.view for each in trace.find("A-17")] == ["in_view"] * 2
+
+
 def test_subagents_share_the_correlation_id(sim, store):
     sim.add(call("dig", task="Find the revenue."), "It was 42.", "Revenue was 42.")
     make_agent(sim, tools=[lw.Subagent("dig", "Research one question.")]).session("case").send("Revenue?")

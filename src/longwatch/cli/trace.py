@@ -113,6 +113,9 @@ def _print_entries(run: "Trace", full: bool) -> None:
                 text = f"{text[:_TEXT_CHARS]}… ({len(text) - _TEXT_CHARS:,} more characters; --full shows them)"
             lines = (_MARGIN + line for line in printable(text).splitlines())
             print("\n".join([f"#{entry.seq:<6} {time} {title}", *lines]))
+    for each in run.sessions:
+        if each.queued:
+            print(f"\nQueued for the next run of {one_line(each.id)}: {each.queued:,} (inputs, pins or decisions)")
 
 
 def _print_search(search: "Search") -> None:

@@ -13,7 +13,7 @@ from longwatch.text import shorten
 from longwatch.traces import layers
 from longwatch.traces.entries import Entry, Reader
 from longwatch.traces.facts import fact_histories
-from longwatch.traces.outline import Outline, member
+from longwatch.traces.outline import Member, Outline, member
 from longwatch.traces.requests import request_of
 from longwatch.traces.trace import Trace
 from longwatch.traces.verdicts import give_verdict, verdicts_of
@@ -24,6 +24,7 @@ router = APIRouter(tags=["session"])
 _TEXT_CHARS = 4_000
 _WINDOW_STEPS = 200
 _PAGE_FACTS = _PAGE_CHANGES = _PAGE_SESSIONS = 20
+_LEADS_UP = ("folded", "cache_missed", "attempt_failed")  # recorded before the step that they belong to
 _FILTERS = {
     "all": (),
     "messages": ("received", "replied", "imported", "person_said"),
@@ -41,27 +42,15 @@ class View(BaseModel):
     model_config = ConfigDict(from_attributes=True)
 
 
-class SessionMember(View):
-    id: str
-    owner: str | None
-    is_subagent: bool
-    status: str
-    events: int
-    tokens: int
-    usd: float | None = Field(description="Null when a model had no known price.")
-    created_at: float
-    updated_at: float
-
-
 class SessionSummary(View):
     correlation_id: str
-    session: SessionMember
+    session: Member
     steps: int
     folds: int
     cache_misses: int
     total_usd: float | None = Field(description="With the sessions that it owns.")
     owned_count: int
-    owned: list[SessionMember] = Field(description=f"Subagents and conversations, {_PAGE_SESSIONS} from `offset`.")
+    owned: list[Member] = Field(description=f"Subagents and conversations, {_PAGE_SESSIONS} from `offset`.")
 
 
 class GivenVerdict(View):
@@ -144,13 +133,13 @@ def session_summary(store: CurrentStore, id: str, offset: Number = 0) -> Session
     own, *owned = trace.sessions
     return SessionSummary(
         correlation_id=trace.correlation_id,
-        session=SessionMember.model_validate(own),
+        session=own,
         steps=outline.steps,
         folds=len(outline.seqs["folded"]),
         cache_misses=len(outline.seqs["cache_missed"]),
         total_usd=trace.usd,
         owned_count=len(owned),
-        owned=[SessionMember.model_validate(each) for each in owned[offset : offset + _PAGE_SESSIONS]],
+        owned=owned[offset : offset + _PAGE_SESSIONS],
     )
 
 
@@ -174,11 +163,12 @@ def session_timeline(
     if [after, before, step].count(None) < 2:
         raise InputError("Give only one of after, before and step.")
     outline, kinds = Outline(store, id), _FILTERS[show]
+    reader, given = Reader(outline, id), verdicts_of(store, id)
     if step is not None:
-        after = outline.seq_of(step) - 1
+        seq, previous = outline.seq_of(step), outline.seq_of(step - 1) if step > 1 else 0
+        after = min([seq, *reader.seqs(previous, 1, _LEADS_UP)]) - 1
     elif after is None and before is None:
         before = outline.events + 1
-    reader, given = Reader(outline, id), verdicts_of(store, id)
     entries = reader.page(after or 0, limit, kinds, before)
     first = entries[0].seq if entries else before if before is not None else (after or 0) + 1
     last = entries[-1].seq if entries else first - 1

@@ -7,7 +7,7 @@ from longwatch.journal.store import Store
 from longwatch.traces.outline import records_of
 
 
-class Change(Struct):
+class Change(Struct, gc=False):
     seq: int
     at: float
     json: str | None  # None: it was unpinned

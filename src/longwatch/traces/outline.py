@@ -2,9 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
-
-from msgspec import Struct
 
 from longwatch.errors import InputError, UnknownSession
 from longwatch.journal import codec
@@ -15,7 +14,8 @@ _LANDMARKS = ("replied", "folded", "cache_missed", "configured", "branched", "op
 _PAGE_ROWS = 500
 
 
-class Member(Struct):
+@dataclass(frozen=True)
+class Member:
     """One session of a trace. Its tokens and dollars are its own, and `usd` is None if a model had no price."""
 
     id: str
@@ -27,10 +27,14 @@ class Member(Struct):
     usd: float | None
     created_at: float
     updated_at: float
+    queued: int  # inputs, pins and decisions that are not events yet
 
 
 def member(store: Store, session: str) -> Member:
-    sql = "SELECT owner, root, status, last_seq, tokens, usd, created_at, updated_at FROM sessions WHERE id = ?"
+    sql = (
+        "SELECT owner, root, status, last_seq, tokens, usd, created_at, updated_at, "
+        "(SELECT COUNT(*) FROM mail WHERE mail.session = sessions.id) FROM sessions WHERE id = ?"
+    )
     if not (rows := store.db.run(sql, (check_session_id(session),))):
         raise UnknownSession(f"The store has no session {session!r}.")
     owner, root, *rest = rows[0]
