@@ -5,13 +5,16 @@ import itertools
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
 from longwatch.batch.inputs import Document
-from longwatch.errors import ConfigError, InputError
+from longwatch.errors import ConfigError, InputError, JobStopped
 from longwatch.journal.events import Spend
+from longwatch.journal.reviews import Reviews
 from longwatch.journal.store import Store
 from longwatch.text import clean
 
@@ -52,17 +55,41 @@ def pages(things: Iterable[T]) -> Iterator[list[T]]:
         yield page
 
 
+def job_named(store: Store, given: str) -> str:
+    """The command names a job after its input's full path, which people give as they gave it then."""
+    for name in (clean(given), clean(str(Path(given).resolve()))):
+        if store.db.run("SELECT 1 FROM jobs WHERE name = ?", (name,)):
+            return name
+    known = ", ".join(repr(name) for (name,) in store.db.run("SELECT name FROM jobs ORDER BY name LIMIT 10"))
+    raise InputError(f"The store has no job {given!r}." + f" It has {known}." * bool(known))
+
+
 class Items:
     def __init__(self, store: Store, job: str) -> None:
-        self.db, self.job = store.db, job
+        self.db, self.job, self.reviews = store.db, job, Reviews(store)
 
-    def open(self, fingerprint: str) -> None:
-        self.db.run("INSERT INTO jobs VALUES (?, ?) ON CONFLICT DO NOTHING", (self.job, fingerprint))
+    @contextmanager
+    def alone(self) -> Iterator[None]:
+        if not (release := self.db.try_lock(f"job\0{self.job}")):
+            raise JobStopped(f"The job {self.job!r} is already running.")
+        try:
+            yield
+        finally:
+            release()
+
+    def require(self) -> None:
+        if not self.db.run("SELECT 1 FROM jobs WHERE name = ?", (self.job,)):
+            raise InputError(f"The job {self.job!r} has not been run.")
+
+    def open(self, fingerprint: str, form: str) -> None:
+        sql = "INSERT INTO jobs (name, fingerprint) VALUES (?, ?) ON CONFLICT DO NOTHING"
+        self.db.run(sql, (self.job, fingerprint))
         if self.db.run("SELECT fingerprint FROM jobs WHERE name = ?", (self.job,)) != [(fingerprint,)]:
             raise ConfigError(
                 f"The job {self.job!r} was begun with another schema or other instructions, and its records would "
                 "not be alike. Give this one another name, or erase the old one."
             )
+        self.db.run("UPDATE jobs SET form = ? WHERE name = ? AND form IS NULL", (form, self.job))
 
     def add(self, documents: Iterable[Document]) -> None:
         """Known documents stay as they are, and one that has changed is extracted again."""
@@ -86,13 +113,16 @@ class Items:
                 rows.append((self.job, last := last + 1, id, clean(document.group), content_hash, text, path))
             with self.db.transaction():
                 for row in rows:
-                    self.db.run(
+                    written = self.db.run(
                         "INSERT INTO job_items (job, n, id, kind, hash, text, path) VALUES (?, ?, ?, ?, ?, ?, ?) "
                         "ON CONFLICT (job, id) DO UPDATE SET hash = excluded.hash, text = excluded.text, "
                         "state = 'queued', submission = NULL, attempts = 0, resends = 0, cut_offs = 0, error = NULL, "
-                        "answer = NULL, model = NULL, path = excluded.path WHERE job_items.hash <> excluded.hash",
+                        "answer = NULL, model = NULL, path = excluded.path WHERE job_items.hash <> excluded.hash "
+                        "RETURNING n",
                         row,
                     )
+                    if written and written[0][0] != row[1]:  # it has changed, and verdicts were on the old text
+                        self.reviews.forget(self.job, written[0][0])
                     self.db.run(
                         "UPDATE job_items SET kind = ?, path = ? WHERE job = ? AND id = ? AND (kind <> ? OR path <> ?)",
                         (row[3], row[6], self.job, row[2], row[3], row[6]),
@@ -109,6 +139,10 @@ class Items:
     def get(self, n: int) -> Item | None:
         rows = self.db.run(f"SELECT {_COLUMNS} FROM job_items WHERE job = ? AND n = ?", (self.job, n))
         return Item._make(rows[0]) if rows else None
+
+    def is_unchanged(self, item: Item) -> bool:
+        rows = self.db.run("SELECT hash FROM job_items WHERE job = ? AND n = ?", (self.job, item.n))
+        return bool(found := _hash(Document(item.id, item.text, item.path))) and rows == [(found,)]
 
     def save(self, item: Item) -> None:
         changing = Item._fields[Item._fields.index("state") :]
@@ -166,7 +200,10 @@ class Items:
             )
 
     def erase(self) -> None:
-        with self.db.transaction():
+        with self.alone(), self.db.transaction():
+            if self.open_submissions():
+                raise JobStopped(f"The job {self.job!r} has batches open. Run it to its end before erasing it.")
+            self.reviews.forget(self.job)
             for table in ("job_items", "job_submissions", "job_costs"):
                 self.db.run(f"DELETE FROM {table} WHERE job = ?", (self.job,))
             self.db.run("DELETE FROM jobs WHERE name = ?", (self.job,))

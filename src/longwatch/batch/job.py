@@ -5,7 +5,6 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from typing import Any
 
 import anthropic
@@ -18,16 +17,19 @@ from longwatch.batch.inputs import Document, read_documents
 from longwatch.batch.items import Item, Items
 from longwatch.batch.refusals import stops_the_job
 from longwatch.batch.results import Cost, Extracted, JobReport
+from longwatch.batch.review import Scorer, queue_job
 from longwatch.batch.submissions import MOST_REQUESTS, Submissions
 from longwatch.clock import Clock, SystemClock
 from longwatch.engine.catalog import Catalog
 from longwatch.engine.drivers import drive
 from longwatch.engine.effects import Flow, Show
-from longwatch.errors import ConfigError, JobStopped
+from longwatch.errors import ConfigError
 from longwatch.journal.ledger import digest
+from longwatch.journal.reviews import Queued
 from longwatch.journal.store import Store, check_session_id
 from longwatch.model.table import Model, Spec, as_models
 from longwatch.model.transport import Client, is_async, platform_of
+from longwatch.text import to_json
 
 Progress = Callable[[int, int], object]
 """Gets how many inputs are finished, and how many there are."""
@@ -83,23 +85,14 @@ class Extraction:
         due = deadline.timestamp() if isinstance(deadline, datetime.datetime) else deadline
         if due is not None and not (isinstance(due, int | float) and due > self.clock.now() - _YEAR_SECONDS):
             raise ConfigError(f"A deadline is a datetime or a Unix time, not a duration: {deadline!r}.")
-        with self._alone():
-            self._items.open(digest(self._form.schema, self._instructions))
+        with self._items.alone():
+            self._items.open(digest(self._form.schema, self._instructions), to_json(self._form.schema))
             self._items.add(read_documents(inputs))
             try:
                 self._work(due, progress or (lambda done, total: None))
             except Refused as refused:
                 raise stopped(refused.fault) from None
         return self.report(missed_deadline=due is not None and self.clock.now() > due)
-
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        if not (release := self.store.db.try_lock(f"job\0{self.name}")):
-            raise JobStopped(f"The job {self.name!r} is already running.")
-        try:
-            yield
-        finally:
-            release()
 
     def _specs(self) -> list[Spec]:
         def flow() -> Flow[None]:
@@ -168,15 +161,17 @@ class Extraction:
         return JobReport(self._items.counts(), costs, missed_deadline)
 
     def results(self) -> Iterator[Extracted]:
-        """One for each input, in their order."""
-        return map(results.extracted, self._items.each())
+        """One for each input, in their order, with reviewers' corrections."""
+        return results.reviewed(self._items)
 
     def write(self, path: str | os.PathLike[str], *, by_field: bool = False) -> None:
         """A .jsonl or .csv file with a line for each input or, `by_field`, the CSV that `longwatch route` reads."""
         results.write(self._items, path, by_field)
 
+    def queue_review(self, calibration: Scorer | None = None, *, sample_size: int = 100, seed: int = 0) -> Queued:
+        """Queue the fields that the calibration does not approve, and a sample of the rest. Without one, all."""
+        return queue_job(self.store, self.name, calibration, sample_size, seed)
+
     def erase(self) -> None:
-        with self._alone():
-            if self._items.open_submissions():
-                raise JobStopped(f"The job {self.name!r} has batches open. Run it to its end before erasing it.")
-            self._items.erase()
+        """Its queued fields and their verdicts too."""
+        self._items.erase()

@@ -1,8 +1,9 @@
 """What a job has produced, for code and as files."""
 
+import itertools
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,15 @@ from longwatch.text import from_json, to_json
 
 
 @dataclass(frozen=True)
+class Reviewed:
+    verdict: str  # "open", "accepted", "corrected" or "rejected"
+    by: str | None
+    at: float | None
+    extracted: Any
+    """The model's own value."""
+
+
+@dataclass(frozen=True)
 class Field:
     value: Any
     source: str
@@ -21,6 +31,7 @@ class Field:
     confidence: float | None = None
     """As the model stated it. Calibrate it before you trust it."""
     excerpt: str | None = None
+    review: Reviewed | None = None
 
 
 @dataclass(frozen=True)
@@ -70,34 +81,51 @@ def extracted(item: Item) -> Extracted:
     return Extracted(item.id, item.kind, item.state, fields, item.error, item.model, item.attempts + bool(item.answer))
 
 
+def reviewed(items: Items, state: State | None = None) -> Iterator[Extracted]:
+    """A corrected field has the reviewer's value, and a rejected one has none."""
+    rest = items.each(state)
+    while page := {item.n: extracted(item) for item in itertools.islice(rest, 100)}:
+        for review in items.reviews.between(items.job, min(page), max(page)):
+            fields = page[review.position].fields if review.position in page else {}
+            if field := fields.get(review.field):
+                is_wrong = review.state in ("corrected", "rejected")
+                value = from_json(review.correction or "null") if is_wrong else field.value
+                seen = Reviewed(review.state, review.decided_by, review.decided_at, field.value)
+                fields[review.field] = replace(field, value=value, review=seen)
+        yield from page.values()
+
+
 def write(items: Items, path: str | os.PathLike[str], by_field: bool) -> None:
     file, suffix = Path(path), Path(path).suffix.lower()
     if suffix not in (".csv", ".jsonl") or (by_field and suffix != ".csv"):
         raise InputError(f"{file} must end in {'.csv' if by_field else '.jsonl or .csv'}.")
+    # Only a job in review has the column, without which an empty cell could be a rejection or a blank.
+    marks = ["review"] if items.reviews.has(items.job) else []
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("w", encoding="utf-8", newline="") as out:
         if suffix == ".jsonl":
-            out.writelines(to_json(extracted(item)) + "\n" for item in items.each())
+            out.writelines(to_json(item) + "\n" for item in reviewed(items))
         elif by_field:
-            tables.write_rows(
-                out, ["id", "group", "field", "value", "confidence", "page", "excerpt"], _field_rows(items)
-            )
+            header = ["id", "group", "field", "value", "confidence", "page", "excerpt", *marks]
+            tables.write_rows(out, header, (row[: len(header)] for row in _field_rows(items)))
         else:
             names = list({name: None for item in items.each("valid") for name in from_json(item.answer or "{}")})
-            own = ["id", "group", "state", "error"]
+            own = ["id", "group", "state", "error", *marks]
             header = [*own, *(f"record.{name}" if name in own else name for name in names)]
-            found = map(extracted, items.each())
-            tables.write_rows(
-                out,
-                header,
-                ([e.id, e.group, e.state, e.error, *(_cell(e.record.get(n)) for n in names)] for e in found),
-            )
+            rows = (_own_cells(e)[: len(own)] + [_cell(e.record.get(n)) for n in names] for e in reviewed(items))
+            tables.write_rows(out, header, rows)
+
+
+def _own_cells(item: Extracted) -> list[Any]:
+    verdicts = (f"{name}: {field.review.verdict}" for name, field in item.fields.items() if field.review)
+    return [item.id, item.group, item.state, item.error, "; ".join(verdicts)]
 
 
 def _field_rows(items: Items) -> Iterator[list[Any]]:
-    for item in map(extracted, items.each("valid")):
+    for item in reviewed(items, "valid"):
         for name, field in item.fields.items():
-            yield [item.id, item.group, name, _cell(field.value), field.confidence, field.page, field.excerpt]
+            found = [_cell(field.value), field.confidence, field.page, field.excerpt]
+            yield [item.id, item.group, name, *found, field.review and field.review.verdict]
 
 
 def _cell(value: Any) -> Any:

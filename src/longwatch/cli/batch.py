@@ -12,6 +12,7 @@ import typer
 import longwatch as lw
 from longwatch.cli import targets
 from longwatch.cli.output import console
+from longwatch.cli.review import CalibrationFile, SampleSize, say_queued
 from longwatch.errors import InputError
 
 if TYPE_CHECKING:
@@ -24,6 +25,9 @@ def batch(
     model: Annotated[str, typer.Option(help="The model's id.")],
     out: Annotated[Path, typer.Option(help="The records, as .jsonl or .csv: one line for each input.")],
     fields: Annotated[Path | None, typer.Option(help="Also a CSV with a row for each field, for `route`.")] = None,
+    review: Annotated[bool, typer.Option("--review", help="Queue the fields for the console's Review page.")] = False,
+    calibration: CalibrationFile = None,
+    sample_size: SampleSize = 100,
     instructions: Annotated[str, typer.Option(help="What the model should know about the documents.")] = "",
     rule: Annotated[list[str] | None, typer.Option(help="A function that checks a record, as module:name.")] = None,
     fallback: Annotated[list[str] | None, typer.Option(help="A model for what the first one gets wrong.")] = None,
@@ -37,12 +41,15 @@ def batch(
     import msgspec
     from rich.progress import MofNCompleteColumn, Progress
 
+    from longwatch.quality import Calibration
+
     # Before any money is spent.
     if out.suffix.lower() not in (".jsonl", ".csv") or (fields and fields.suffix.lower() != ".csv"):
         raise InputError("--out must end in .jsonl or .csv, and --fields in .csv.")
     for path in filter(None, (out, fields)):
         if path.resolve().is_relative_to(inputs.resolve()):
             raise InputError(f"{path} would overwrite the input, or be read as a document. Write it elsewhere.")
+    loaded = Calibration.load(calibration) if calibration else None
     due = _deadline(deadline) if deadline else None
     job = lw.Extraction(
         name or str(inputs.resolve()),
@@ -59,6 +66,8 @@ def batch(
         report = job.run(
             inputs, deadline=due, progress=lambda done, total: bar.update(task, completed=done, total=total)
         )
+    if review or loaded:
+        say_queued(job.queue_review(loaded, sample_size=sample_size))
     job.write(out)
     if fields:
         job.write(fields, by_field=True)

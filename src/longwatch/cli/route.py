@@ -2,12 +2,16 @@
 
 import io
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from longwatch.cli.calibrate import ConfidenceColumn, CorrectColumn, FieldColumn, GroupColumn
+from longwatch.cli.options import Location
+from longwatch.cli.review import say_queued
+from longwatch.errors import InputError
 
 
 def route(
@@ -17,6 +21,8 @@ def route(
     sample: Annotated[Path | None, typer.Option(help="Write a sample of approved rows here, to be reviewed.")] = None,
     sample_size: Annotated[int, typer.Option(min=1, help="Rows to sample from each group.")] = 100,
     seed: Annotated[int, typer.Option(help="The same seed draws the same sample.")] = 0,
+    review: Annotated[bool, typer.Option("--review", help="Queue both kinds in the store, for the console.")] = False,
+    store: Location = None,
     group_column: GroupColumn = "group",
     field_column: FieldColumn = "field",
     confidence_column: ConfidenceColumn = "confidence",
@@ -27,8 +33,11 @@ def route(
 ) -> None:
     """Print the rows as CSV with `calibrated` and `route` (auto or review) added."""
     from longwatch import quality
+    from longwatch.journal.store import Store
     from longwatch.quality.files import require_distinct
 
+    if store and not review:
+        raise InputError("--store is where --review queues the rows. Give --review too.")
     require_distinct([calibration, items, queue, sample])
     columns = quality.Columns(
         group_column, field_column, confidence_column, correct_column, agreement_column, hedged_column
@@ -36,6 +45,9 @@ def route(
     routing = quality.route(quality.Calibration.load(calibration), items, columns=columns, min_agreement=min_agreement)
     for path in filter(None, (queue, sample)):
         routing.check_destination(path)
+    if review:
+        with closing(Store(store)) as opened:
+            say_queued(quality.queue_rows(routing, opened, items, sample_size=sample_size, seed=seed))
     if queue:
         routing.save_queue(queue)
     if sample:

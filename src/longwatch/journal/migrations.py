@@ -201,4 +201,32 @@ MIGRATIONS: list[list[str]] = [
             PRIMARY KEY (session, seq)
         )""",
     ],
+    [
+        "ALTER TABLE jobs ADD COLUMN form TEXT",  # the schema that reviewers' corrections are checked against
+        """CREATE TABLE reviews (
+            id TEXT PRIMARY KEY,
+            source TEXT NOT NULL, -- a job's name, or a routed file's
+            is_job INTEGER NOT NULL,
+            position BIGINT NOT NULL,
+            field TEXT NOT NULL,
+            item TEXT NOT NULL,
+            kind TEXT NOT NULL,
+            value TEXT NOT NULL,
+            confidence DOUBLE PRECISION,
+            score DOUBLE PRECISION,
+            excerpt TEXT,
+            page INTEGER,
+            reason TEXT NOT NULL,
+            weight DOUBLE PRECISION,
+            place DOUBLE PRECISION NOT NULL,
+            filling TEXT NOT NULL, -- the last queueing that chose it
+            state TEXT NOT NULL DEFAULT 'open',
+            correction TEXT,
+            decided_by TEXT,
+            decided_at DOUBLE PRECISION
+        )""",
+        "CREATE UNIQUE INDEX reviews_by_field ON reviews (source, position, field)",
+        "CREATE INDEX reviews_by_source ON reviews (source, state, reason, place, id)",
+        "CREATE INDEX reviews_open ON reviews (reason, place, id) WHERE state = 'open'",
+    ],
 ]

@@ -4,6 +4,7 @@ from longwatch.quality.calibration import Accuracy, Calibration, FieldMap
 from longwatch.quality.diagrams import draw_diagrams
 from longwatch.quality.fitting import calibrate
 from longwatch.quality.labels import Columns, Labels, read_labels
+from longwatch.quality.reviewing import queue_rows, write_labels
 from longwatch.quality.routing import Routing, route
 from longwatch.quality.signals import hedges, self_consistency
 from longwatch.quality.watching import Estimate, Watch, watch
@@ -20,8 +21,10 @@ __all__ = [
     "calibrate",
     "draw_diagrams",
     "hedges",
+    "queue_rows",
     "read_labels",
     "route",
     "self_consistency",
     "watch",
+    "write_labels",
 ]

@@ -1,6 +1,5 @@
 """Which rows of a file are approved, which go to review, and which approved ones are checked anyway."""
 
-import random
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from longwatch.errors import ConfigError, InputError
+from longwatch.journal.reviews import draw
 from longwatch.quality.calibration import Calibration
 from longwatch.quality.files import replacing
 from longwatch.quality.labels import Columns, positions
@@ -47,10 +47,7 @@ class Routing:
         for row in self.rows:
             if row[-1] == "auto":
                 approved[name_key(row[position])].append(row)
-        sample = []
-        for group, rows in sorted(approved.items()):
-            drawn = random.Random(f"{seed} {group}").sample(rows, min(size, len(rows)))
-            sample += [(*row, round(len(rows) / len(drawn), 6)) for row in drawn]
+        sample = [(*row, weight) for row, weight in draw(approved, size, seed)]
         self._save_for_review(path, [*self.header, WEIGHT], sample)
 
     def check_destination(self, path: str | Path) -> None:

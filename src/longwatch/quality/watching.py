@@ -52,6 +52,8 @@ def watch(calibration: Calibration, path: str | Path, *, columns: Columns | None
             # A half-reviewed group still stands for all of its approved rows.
             scale = sum(weight for weight, _ in rows) / sum(weight for weight, _ in done)
             reviewed[group] = [(weight * scale, correct) for weight, correct in done]
+    if not reviewed and not unreviewed:
+        raise InputError(f"{path} has no reviewed rows from a sample of approved fields.")
     if not reviewed:
         raise InputError(f"{path} has no reviewed rows. Fill in its {(columns or Columns()).correct!r} column.")
     groups = {group: _estimate(rows) for group, rows in reviewed.items()}
@@ -85,7 +87,10 @@ def _read_sample(
     sample = defaultdict(list)
     with open_table(path, names) as table:
         group, weight, correct = positions(table, names)
+        way = table.names.index("route") if "route" in table.names else None
         for line, cells in table:
+            if way is not None and cells[way] == "review" and not cells[weight].strip():
+                continue  # exported labels also hold the uncertain fields, which are no part of the sample
             try:
                 if (key := name_key(cells[group])) not in calibration.groups:
                     raise ValueError(f"the group {cells[group][:40]!r} is not in the calibration.")
