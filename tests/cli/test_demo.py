@@ -1,9 +1,18 @@
 import json
 import re
+import shlex
+import subprocess
+import sys
+import tempfile
+
+import httpx
 
 
-def test_the_demo_folds_restarts_and_keeps_its_values(longwatch):
-    code, out, _ = longwatch("demo", "--store", "demo.db")
+def test_the_demo_folds_restarts_and_keeps_its_values(longwatch, monkeypatch, tmp_path):
+    (tmp_path / "a folder").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "a folder"))
+    code, out, _ = longwatch("demo")
+    command = shlex.split(out.splitlines()[-1].partition(": ")[2])
 
     assert code == 0
     assert "scripted" in out
@@ -12,13 +21,21 @@ def test_the_demo_folds_restarts_and_keeps_its_values(longwatch):
         assert re.search(rf"{re.escape(value)} +in the pinned facts", out)
     assert "has been folded away" in out
     assert float(re.search(r"Longwatch +([\d.]+)", out)[1]) < 1
-    sessions = json.loads(longwatch("sessions", "list", "--json", "--store", "demo.db").out)
+    sessions = json.loads(longwatch("sessions", "list", "--json", *command[2:]).out)
     assert [session["id"] in out for session in sessions] == [True, True]
 
     assert "killed by SIGKILL" in out
     assert re.findall(r"Payments made: (.*)", out) == [*["247.83"] * 3, "247.83, 389.00"]
-    [item] = json.loads(longwatch("inbox", "--json", "--store", "demo.db").out)
+    [item] = json.loads(longwatch("inbox", "--json", *command[2:]).out)
     assert item["handoff"]["trigger"] == "explicit_request" and item["id"] in out
+
+    with subprocess.Popen(
+        [sys.executable, "-m", "longwatch.cli", *command[1:], "--port", "0"], stdout=subprocess.PIPE, text=True
+    ) as console:
+        try:
+            assert item["id"] in httpx.get(console.stdout.readline().strip(), trust_env=False, timeout=60).text
+        finally:
+            console.terminate()
 
 
 def test_a_store_that_cannot_be_opened_is_one_line(longwatch, tmp_path):

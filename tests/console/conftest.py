@@ -4,6 +4,7 @@ import shutil
 import socket
 import threading
 from contextlib import ExitStack, closing, contextmanager
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -11,6 +12,7 @@ import uvicorn
 
 import longwatch as lw
 from longwatch.console import create_app
+from longwatch.testing import Simulator, call
 
 TOKEN = "a-token-for-the-tests"
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -87,3 +89,32 @@ def page(browser, address):
         opened.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
         yield opened
     assert not faults
+
+
+@pytest.fixture
+def desk():
+    """A support agent that can put each kind of item in the inbox."""
+    paid = []
+
+    @lw.tool(key=["order"], limit=lw.Limit("amount", total=500, currency="USD"))
+    def refund(order: str, amount: float):
+        paid.append((order, amount))
+        if order == "slow":
+            raise TimeoutError("No answer.")
+
+    options = {"tools": [refund], "escalation": lw.Escalation(narrative_seconds=0), "prompt_version": "v1"}
+    with Simulator() as sim, lw.Agent("claude-sonnet-5-6", client=sim.client(), **options) as agent:
+
+        def hold(order="17", amount=900, session="case-1"):
+            sim.add(call("refund", order=order, amount=amount), "I have asked.")
+            return agent.session(session).send("Refund it").pending[-1].id
+
+        def hand_off(text="I want to speak to a human.", session="case-1"):
+            return agent.session(session).send(text).pending[-1].id
+
+        def told():
+            sim.add("Noted.")
+            agent.session("case-1").send("Any news?")
+            return sim.requests[-1].text
+
+        yield SimpleNamespace(agent=agent, hold=hold, hand_off=hand_off, told=told, paid=paid)

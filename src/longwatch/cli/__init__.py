@@ -6,11 +6,13 @@ from longwatch.cli.audit import audit
 from longwatch.cli.batch import batch
 from longwatch.cli.calibrate import calibrate
 from longwatch.cli.chat import chat
+from longwatch.cli.console import console
 from longwatch.cli.demo import demo
 from longwatch.cli.eval import app as evaluation
 from longwatch.cli.inbox import app as inbox
 from longwatch.cli.output import print_error
 from longwatch.cli.replay import replay
+from longwatch.cli.review import app as review
 from longwatch.cli.route import route
 from longwatch.cli.sessions import app as sessions
 from longwatch.cli.stale import stale
@@ -33,6 +35,7 @@ app.command()(demo)
 app.command()(audit)
 app.command()(replay)
 app.command()(chat)
+app.command()(console)
 app.command()(trace)
 app.command()(batch)
 app.command()(stats)
@@ -43,6 +46,7 @@ app.command()(route)
 app.command()(watch)
 app.add_typer(evaluation, name="eval")
 app.add_typer(inbox, name="inbox")
+app.add_typer(review, name="review")
 app.add_typer(sessions, name="sessions")
 
 

@@ -3,12 +3,14 @@
 import shlex
 import tempfile
 import uuid
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from longwatch.cli.output import console, print_error, printable
+from longwatch.errors import missing_extra
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 def demo(
     store: Annotated[
         Path | None,
-        typer.Option("--store", metavar="STORE", help="Keep the sessions here. Default: a temporary store."),
+        typer.Option("--store", metavar="STORE", help="Keep the sessions here. Default: a new temporary folder."),
     ] = None,
 ) -> None:
     """Run a 60-turn support case, a crash after a refund and a handoff. The model is scripted: no key is needed."""
@@ -32,19 +34,21 @@ def demo(
     )
     out.print(f"\nCustomer, turn 1: {demo_case.TURNS[0].customer}")
     session_id = f"demo-{uuid.uuid4().hex[:8]}"
+    # The store outlives the command, for the console to open.
+    location = store or Path(tempfile.mkdtemp(prefix="longwatch-demo-")) / "journal.db"
     with tempfile.TemporaryDirectory(prefix="longwatch-demo-") as folder:
-        location = store or Path(folder) / "journal.db"
         result = demo_run.run(location, session_id, lambda shift: _print_shift(out, shift))
         out.print(f"\nCustomer, turn {len(demo_case.TURNS)}: {demo_case.TURNS[-1].customer}")
         out.print(f"Agent: {printable(result.answer)}")
         _print_values(out, result)
         _print_bill(out, result)
         demo_actions.run(out, location, f"{session_id}-refunds", Path(folder) / "payments.jsonl")
-    if store:
-        out.print(f"\nThe sessions are {session_id} and {session_id}-refunds, in {store}.", style="dim", soft_wrap=True)
-        out.print(
-            f"The handoff is still open: longwatch inbox --store {shlex.quote(str(store))}", style="dim", soft_wrap=True
-        )
+    where = f"--store {shlex.quote(str(location))}"
+    out.print(f"\nThe sessions are {session_id} and {session_id}-refunds.", style="dim")
+    out.print(f"The handoff is still open: longwatch inbox {where}", style="dim", soft_wrap=True)
+    if not all(map(find_spec, ("fastapi", "plotly", "uvicorn"))):
+        out.print(str(missing_extra("The console", "console")), soft_wrap=True)
+    out.print(f"See this run in the console: longwatch console {where}", style="bold", soft_wrap=True)
     if lost := [value for value, place in result.found.items() if place is None]:
         print_error(f"the last request lacks {', '.join(lost)}")
         raise typer.Exit(1)

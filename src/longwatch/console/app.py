@@ -1,5 +1,6 @@
 """The app: its pages, its files, and how errors are shown."""
 
+import inspect
 import os
 from collections.abc import Sequence
 from importlib import metadata
@@ -11,7 +12,7 @@ from fastapi.responses import JSONResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from longwatch.console import charts, inbox, session
+from longwatch.console import charts, inbox, inbox_api, listing, overview, review, session
 from longwatch.console.security import LOOPBACK, Guard, SignIn
 from longwatch.console.shared import Problem, render
 from longwatch.errors import ConfigError, DecisionError, LongwatchError, StoreError, UnknownSession
@@ -28,12 +29,14 @@ def create_app(
     user: str | SignIn,
     token: str | None = None,
     hosts: Sequence[str] = LOOPBACK,
+    send_reply: inbox_api.SendReply | None = None,
 ) -> FastAPI:
     """The console of one store.
 
     For a team, `user` is a function from a request to the signed-in person's name, or to None, which refuses it.
     Otherwise `token` lets people in, and `user` is the name on their decisions until they give another.
-    `hosts` are the names that the console answers to.
+    `hosts` are the names that the console answers to. `send_reply(item, text)` delivers a person's reply to the
+    customer; without it, a reply is only recorded.
     """
     if callable(user):
         if token is not None:
@@ -46,6 +49,8 @@ def create_app(
         raise ConfigError("`user` is the name that decisions are recorded under, and cannot be empty.")
     if isinstance(hosts, str) or not hosts:
         raise ConfigError("`hosts` is a list of host names, such as ['support.example.com'].")
+    if inspect.iscoroutinefunction(send_reply):
+        raise ConfigError("`send_reply` runs on a worker thread, so it must be a plain function.")
 
     app = FastAPI(
         title="Longwatch console",
@@ -55,11 +60,16 @@ def create_app(
         responses={"4XX": {"model": Problem, "description": "Refused. `detail` says why."}},
     )
     app.state.store = store if isinstance(store, Store) else Store(store, create=False)
+    app.state.send_reply = send_reply
     app.add_middleware(Guard, token=token, user=user, hosts=hosts)
     for kind in (HTTPException, RequestValidationError, LongwatchError):
         app.add_exception_handler(kind, _explain)
 
     app.include_router(inbox.router)
+    app.include_router(review.router)
+    app.include_router(inbox_api.router)
+    app.include_router(listing.router)
+    app.include_router(overview.router)
     app.include_router(session.router)
 
     app.include_router(charts.router)

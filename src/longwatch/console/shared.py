@@ -12,6 +12,7 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 from pydantic import BaseModel
 
+from longwatch.console.paging import PAGE_ROWS
 from longwatch.journal.store import Store
 
 
@@ -72,6 +73,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_templates.globals["page_rows"] = PAGE_ROWS
 _templates.filters.update(
     time=_time,
     ago=lambda seconds: _time(seconds, relative=True),
