@@ -91,6 +91,7 @@ def test_output_keeps_digits_and_text(sim, tmp_path):
     job.write(tmp_path / "fields.csv", by_field=True)
     first = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[0], parse_float=str)
     assert first["fields"]["total"] == {
+        "review": None,
         "value": "-247.80",
         "source": "doc 0",
         "page": 2,

@@ -50,13 +50,13 @@ class SourceCounts(BaseModel):
 class SourceText(BaseModel):
     readable: bool = Field(description="False when there is no text of the document to show.")
     before: str = ""
-    match: str = Field("", description="The excerpt as the document has it. Empty if it does not.")
+    match: str = Field(default="", description="The excerpt as the document has it. Empty if it does not.")
     after: str = ""
 
 
 class FieldVerdict(BaseModel):
     verdict: Verdict
-    value: str | None = Field(None, description="The right value as a person types it, when corrected.")
+    value: str | None = Field(default=None, description="The right value as a person types it, when corrected.")
 
 
 def _view(review: Review) -> QueuedField:
