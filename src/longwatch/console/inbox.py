@@ -11,6 +11,7 @@ from longwatch.console.inbox_api import CurrentInbox, CurrentItem, Kind, Queue, 
 from longwatch.console.messages import thread
 from longwatch.console.paging import PAGE_ROWS, Offset
 from longwatch.console.shared import CurrentStore, render
+from longwatch.journal.events import Item
 
 router = APIRouter(include_in_schema=False)
 
@@ -23,11 +24,10 @@ def inbox_page(
     request: Request, inbox: CurrentInbox, kind: Kind = "", queue: Queue = "", closed: bool = False, offset: Offset = 0
 ) -> HTMLResponse:
     found = list_items(inbox, kind, queue, closed, PAGE_ROWS, offset)
-    queues = sorted({name for (name,) in inbox.store.db.run(_QUEUES)} | {item.queue for item in found.items} | {queue})
+    items: list[Item] = found.items
+    queues = sorted({name for (name,) in inbox.store.db.run(_QUEUES)} | {item.queue for item in items} | {queue})
     filters = {"kind": kind, "queue": queue, "closed": "true" if closed else ""}
-    return render(
-        request, "inbox.html", found=found, filters=filters, queues=queues, offset=offset, now=time.time(), exact=_exact
-    )
+    return render(request, "inbox.html", found=found, filters=filters, queues=queues, offset=offset, now=time.time())
 
 
 @router.get("/inbox/{item_id}")
