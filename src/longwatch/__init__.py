@@ -60,6 +60,7 @@ _HOMES = {
     "tools.tool": ["Call", "Tool"],
     "traces.alerts": ["Alert"],
     "traces.stats": ["stats"],
+    "traces.trace": ["Trace"],
     "traces.verdicts": ["give_verdict"],
 }
 __all__ = sorted(name for names in _HOMES.values() for name in names)
@@ -134,6 +135,7 @@ if TYPE_CHECKING:
     from longwatch.tools.tool import Tool as Tool
     from longwatch.traces.alerts import Alert as Alert
     from longwatch.traces.stats import stats as stats
+    from longwatch.traces.trace import Trace as Trace
     from longwatch.traces.verdicts import give_verdict as give_verdict
 else:
 

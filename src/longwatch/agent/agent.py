@@ -96,7 +96,7 @@ class Agent:
                 raise ConfigError(f"{option} takes a list, not {items!r:.80}.")
         context = context or Context()
         self.clock = clock or SystemClock()
-        self.deps = deps
+        self.name, self.deps = name, deps
         self._client = client or anthropic.Anthropic()
         self._own_async_clients: weakref.WeakKeyDictionary[object, Client] | None = None
         if client is None:

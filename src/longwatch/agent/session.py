@@ -57,7 +57,7 @@ class Session(Handle):
         )
 
     def _observer(self) -> Observer | None:
-        return otel.observe("agent", self._agent._arguments["name"], self.id)
+        return otel.observe("agent", self._agent.name, self.id)
 
     def _events(self, message: Received | None, live: bool) -> Generator[StreamEvent, None, None]:
         agent = self._agent
