@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 
 import pytest
 
@@ -54,9 +55,27 @@ def test_every_input_is_reported_and_a_second_run_pays_nothing(batch, tmp_path):
         (["--out", "out.xlsx"], "must end in"),
         (["--out", "in.csv"], "would overwrite the input"),
         (["--out", "out.csv", "--deadline", "tomorrow"], "--deadline is a span"),
+        (["--out", "out.csv", "--calibration", "absent.json"], "absent.json"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_sent(batch, options, cause):
     done = batch(*options)
     assert done.code == 1 and cause in done.err
     assert batch.sim.cost_usd == 0
+
+
+def test_fields_go_to_review_and_a_calibration_leaves_a_sample(batch, longwatch, tmp_path):
+    options = ("--out", "out.csv", "--fields", "fields.csv", "--store", "bills.db")
+    said = batch(*options, "--review").err
+    assert "2 uncertain fields" in said and re.search(r"longwatch console --store \S*bills.db", said)
+    group = next(csv.DictReader((tmp_path / "fields.csv").read_text("utf-8-sig").splitlines()))["group"]
+    (tmp_path / "labels.csv").write_text("group,field,confidence,correct\n" + f"{group},total,0.9,1\n" * 200)
+    assert longwatch("calibrate", "labels.csv", "--target", "0.9", "--out", "cal.json").code == 0
+    said = batch(*options, "--calibration", "cal.json", "--sample-size", "1").err
+    assert "0 uncertain fields, and 1 sampled from 2 approved" in said
+
+
+def test_reviewed_results_do_not_replace_the_input(batch, longwatch, tmp_path):
+    batch("--out", "out.csv", "--review")
+    assert "would overwrite the input" in longwatch("review", "results", "in.csv", "in.csv").err
+    assert (tmp_path / "in.csv").read_text().startswith("Invoices")

@@ -43,3 +43,8 @@ def test_a_store_that_cannot_be_opened_is_one_line(longwatch, tmp_path):
     code, _, err = longwatch("demo", "--store", "notes.txt")
     assert (code, len(err.splitlines())) == (1, 1)
     assert "notes.txt" in err
+
+
+def test_an_address_is_not_taken_for_a_folder_or_printed(longwatch, tmp_path):
+    code, out, err = longwatch("demo", "--store", "other://app:hunter2@127.0.0.1/db")
+    assert code == 1 and "hunter2" not in out + err and not list(tmp_path.glob("other*"))

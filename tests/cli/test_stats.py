@@ -33,6 +33,7 @@ def test_stats(longwatch, agent):
     assert json.loads(longwatch("stats", "--since", "6 Weeks", "--json").out)["total"]["runs"] == 4
     day = time.strftime("%Y-%m-%d", time.gmtime(next(agent.session("old").events()).at))
     assert json.loads(longwatch("stats", "--since", day, "--until", day, "--json").out)["total"]["runs"] == 1
+    assert json.loads(longwatch("stats", "--until", day, "--json").out)["total"]["runs"] == 1
     assert "Nothing ran" in longwatch("stats", "--model", "other").out
 
 
@@ -40,6 +41,7 @@ def test_a_passed_threshold_sets_the_exit_code(longwatch, agent):
     assert longwatch("stats", "--alert", "success_rate<0.3").code == 0
     ran = longwatch("stats", "--alert", "success_rate < 90%")
     assert ran.code == 1 and "success_rate is 0.3333 over 3 runs, below 0.9" in ran.err
+    assert "was not checked" in longwatch("stats", "--model", "typo", "--alert", "success_rate<0.9").err
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 def serving(app):
     # The socket listens at once, so a request made before the server's thread is ready only waits.
     with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it; saves 40 ms a request
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=2))
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -123,3 +123,18 @@ def test_bad_input_leaves_the_item_open(api, desk):
     assert api.get(f"/api/inbox?offset={10**30}").status_code == 422
     listed = api.get("/api/inbox").json()
     assert (listed["items"][0]["state"], listed["open_by_kind"]) == ("open", {"approval": 1})
+
+
+def test_an_erased_item_leaves_the_screen(page, desk, store):
+    page.goto(f"/inbox/{desk.hand_off()}")
+    store.delete(["case-1"])
+    press(page, "Claim")
+    expect(page.locator("main")).to_contain_text("The inbox has no item")
+    expect(page.locator("main")).not_to_contain_text("speak to a human")
+
+
+def test_text_cannot_be_drawn_backwards(page, desk):
+    item = desk.hand_off("I want to speak to a human. I paid \u202e001")
+    for path in (f"/inbox/{item}", "/session?id=case-1"):
+        page.goto(path)
+        expect(page.locator("main")).to_contain_text("I paid \ufffd001")

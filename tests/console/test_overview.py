@@ -34,3 +34,9 @@ def test_no_page_is_wider_than_a_phone(page, desk):
     for path in ("/", "/sessions", "/overview", *(f"/inbox/{item}" for item in items)):
         assert page.goto(path).ok
         assert page.evaluate("document.documentElement.scrollWidth") == 375, path
+
+
+def test_every_outcome_has_a_bar(page, desk):
+    desk.hand_off()
+    page.goto("/overview")
+    expect(page.locator("#runs .legendtext")).to_have_text(["Answered", "Waiting", "Handed off", "Degraded", "Failed"])

@@ -1,8 +1,10 @@
 import json
 
 import pytest
-from batch.kit import make_job, text_of
+from batch.kit import answer, make_job, text_of
 from playwright.sync_api import expect
+from pypdf import PdfWriter
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 import longwatch as lw
 from longwatch.journal.reviews import Reviews
@@ -101,3 +103,32 @@ def test_the_queue_is_worked_past_its_first_page_to_its_end(job, page):
         press(page, "a")
     expect(page.locator("#done")).to_be_visible()
     assert Reviews(job.store).counts()["invoices"]["accepted"] == 60
+
+
+def test_an_erased_field_is_not_found(job, page, api):
+    page.goto("/review")
+    expect(page.locator("#field")).to_have_text("number")
+    path = f"/api/review/fields/{Reviews(job.store).waiting()[0].id}"
+    job.erase()
+    press(page, "a")
+    expect(page.locator("#verdict")).to_have_text("Someone erased this")
+    assert [api.get(path).status_code, api.post(f"{path}/undo").status_code] == [404, 404]
+
+
+def test_an_excerpt_is_shown_in_its_page_of_a_pdf(store, api, tmp_path):
+    writer = PdfWriter()
+    font = DictionaryObject({NameObject("/BaseFont"): NameObject("/Helvetica")})
+    fonts = DictionaryObject({NameObject("/Font"): DictionaryObject({NameObject("/F"): font})})
+    for text in (b"Total of the last bill", b"Paper. Total 247.80"):
+        sheet, stream = writer.add_blank_page(300, 300), DecodedStreamObject()
+        stream.set_data(b"BT /F 12 Tf 20 200 Td (%s) Tj ET" % text)
+        sheet[NameObject("/Resources")] = fonts
+        sheet.replace_contents(stream)
+    (tmp_path / "in").mkdir()
+    writer.write(tmp_path / "in/bill.pdf")
+    with Simulator([answer('{"number":"N1","total":247.80}')], clock=FakeClock()) as sim:
+        (made := make_job(sim, store=store)).run(tmp_path / "in")
+    made.queue_review()
+    [total] = [field for field in api.get("/api/review/fields").json()["fields"] if field["field"] == "total"]
+    source = api.get(f"/api/review/fields/{total['id']}/source").json()
+    assert source == {"readable": True, "before": "Paper. ", "match": "Total", "after": " 247.80"}

@@ -55,7 +55,7 @@ def test_no_open_app_by_accident(store, options):
         create_app(store, **options)
 
 
-def test_it_mounts_behind_a_sign_in(store, serve, desk, browser):
+def test_it_mounts_behind_a_sign_in(store, serve, desk, browser, caplog):
     sent = []
 
     async def signed_in(request):
@@ -63,7 +63,7 @@ def test_it_mounts_behind_a_sign_in(store, serve, desk, browser):
 
     def send_reply(item, text):
         if text == "fail":
-            raise OSError
+            raise OSError("No mailbox for kim@example.com")
         sent.append((item.session_id, text))
 
     site = FastAPI()
@@ -79,6 +79,7 @@ def test_it_mounts_behind_a_sign_in(store, serve, desk, browser):
         page.get_by_role("button", name="Send reply").click()
         page.get_by_text(answer).wait_for()
     page.close()
+    assert "send_reply raised OSError" in caplog.text and "kim@" not in caplog.text
     assert sent == [("case-1", "On it.")]
     assert [(mail.event.by, mail.event.text) for mail in store.mail("case-1")] == [("mina", "On it.")]
     assert lw.Inbox(store).get(item).claimed_by == "mina"

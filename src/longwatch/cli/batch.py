@@ -12,7 +12,7 @@ import typer
 import longwatch as lw
 from longwatch.cli import targets
 from longwatch.cli.output import console
-from longwatch.cli.review import CalibrationFile, SampleSize, say_queued
+from longwatch.cli.review import CalibrationFile, SampleSize, check_output, say_queued
 from longwatch.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,8 +47,7 @@ def batch(
     if out.suffix.lower() not in (".jsonl", ".csv") or (fields and fields.suffix.lower() != ".csv"):
         raise InputError("--out must end in .jsonl or .csv, and --fields in .csv.")
     for path in filter(None, (out, fields)):
-        if path.resolve().is_relative_to(inputs.resolve()):
-            raise InputError(f"{path} would overwrite the input, or be read as a document. Write it elsewhere.")
+        check_output(path, inputs)
     loaded = Calibration.load(calibration) if calibration else None
     due = _deadline(deadline) if deadline else None
     job = lw.Extraction(
@@ -67,7 +66,7 @@ def batch(
             inputs, deadline=due, progress=lambda done, total: bar.update(task, completed=done, total=total)
         )
     if review or loaded:
-        say_queued(job.queue_review(loaded, sample_size=sample_size))
+        say_queued(job.queue_review(loaded, sample_size=sample_size), job.store if store else None)
     job.write(out)
     if fields:
         job.write(fields, by_field=True)

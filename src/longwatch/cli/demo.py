@@ -3,6 +3,7 @@
 import shlex
 import tempfile
 import uuid
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from longwatch.cli.output import console, print_error, printable
-from longwatch.errors import missing_extra
+from longwatch.errors import InputError, missing_extra
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -20,13 +21,20 @@ if TYPE_CHECKING:
 
 def demo(
     store: Annotated[
-        Path | None,
-        typer.Option("--store", metavar="STORE", help="Keep the sessions here. Default: a new temporary folder."),
+        str | None,
+        typer.Option("--store", metavar="PATH", help="Keep the sessions here. Default: a new temporary folder."),
     ] = None,
 ) -> None:
     """Run a 60-turn support case, a crash after a refund and a handoff. The model is scripted: no key is needed."""
     from longwatch.cli import demo_actions, demo_case, demo_run
+    from longwatch.journal.store import Store
 
+    if store and "://" in store:  # the last line must work as printed, so it could not hide a password
+        raise InputError("The demo keeps its sessions in a file, so --store takes a path and not a URL.")
+    # The store outlives the command, for the console to open.
+    location = Path(store) if store else Path(tempfile.mkdtemp(prefix="longwatch-demo-")) / "journal.db"
+    with closing(Store(location)) as opened:
+        where = f"--store {shlex.quote(opened.db.name)}"
     out = console()
     out.print(f"A {len(demo_case.TURNS)}-turn support case", style="bold")
     out.print(
@@ -34,8 +42,6 @@ def demo(
     )
     out.print(f"\nCustomer, turn 1: {demo_case.TURNS[0].customer}")
     session_id = f"demo-{uuid.uuid4().hex[:8]}"
-    # The store outlives the command, for the console to open.
-    location = store or Path(tempfile.mkdtemp(prefix="longwatch-demo-")) / "journal.db"
     with tempfile.TemporaryDirectory(prefix="longwatch-demo-") as folder:
         result = demo_run.run(location, session_id, lambda shift: _print_shift(out, shift))
         out.print(f"\nCustomer, turn {len(demo_case.TURNS)}: {demo_case.TURNS[-1].customer}")
@@ -43,7 +49,6 @@ def demo(
         _print_values(out, result)
         _print_bill(out, result)
         demo_actions.run(out, location, f"{session_id}-refunds", Path(folder) / "payments.jsonl")
-    where = f"--store {shlex.quote(str(location))}"
     out.print(f"\nThe sessions are {session_id} and {session_id}-refunds.", style="dim")
     out.print(f"The handoff is still open: longwatch inbox {where}", style="dim", soft_wrap=True)
     if not all(map(find_spec, ("fastapi", "plotly", "uvicorn"))):

@@ -218,26 +218,12 @@ def _open(context: typer.Context) -> Iterator["lw.Inbox"]:
         yield lw.Inbox(store)
 
 
-def _edited(item: "lw.Item", edits: list[str]) -> dict[str, Any]:
-    """There is no schema here, so the held arguments stand in for it: a typo must not use up the approval."""
-    held, changes = item.arguments or {}, {}
-    for edit in edits:
-        name, equals, text = edit.partition("=")
-        if not equals or name not in held:
-            raise DecisionError(f"--set takes NAME=VALUE with a name from {list(held)}, not {edit!r}.")
-        if isinstance(held[name], str):
-            changes[name] = text
-            continue
-        try:
-            value = json.loads(text)
-            json.dumps(value, allow_nan=False)
-        except ValueError:
-            raise DecisionError(f"{name} takes JSON like {json.dumps(held[name])}, not {text!r}.") from None
-        kinds = {type(value), type(held[name])} - {type(None)}
-        if len(kinds) > 1 and kinds != {int, float}:
-            raise DecisionError(f"{name} takes the same type as {json.dumps(held[name])}, not {text!r}.")
-        changes[name] = value
-    return changes
+def _edited(item: "lw.Item", edits: list[str]) -> dict[str, Any] | None:
+    from longwatch.actions.edits import changes
+
+    if bare := [edit for edit in edits if "=" not in edit]:
+        raise DecisionError(f"--set takes NAME=VALUE, not {bare[0]!r}.")
+    return changes(item.arguments or {}, {}, dict(edit.split("=", 1) for edit in edits))
 
 
 def _as_dict(item: "lw.Item") -> dict[str, Any]:

@@ -1,10 +1,9 @@
 """Inbox items, as a person reads them."""
 
-import json
-import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from longwatch.actions.edits import exact
 from longwatch.cli.output import one_line, utc
 
 if TYPE_CHECKING:
@@ -54,7 +53,7 @@ def _fields(item: "Item") -> Iterator[Field]:
     else:
         yield "Reason", item.reason
         yield "Tool", item.tool
-        yield "Arguments", [f"{_exact(name)}: {_exact(value)}" for name, value in (item.arguments or {}).items()]
+        yield "Arguments", [f"{exact(name)}: {exact(value)}" for name, value in (item.arguments or {}).items()]
         yield "Amounts", _amounts(item.amounts)
         yield "Asked by", item.actor.id if item.actor else None
     yield "Decided", f"by {item.decided_by} at {utc(item.decided_at)}" if item.decided_at else None
@@ -79,10 +78,3 @@ def _packet(packet: "Handoff") -> Iterator[Field]:
 
 def _amounts(amounts: "Sequence[Amount]") -> list[str]:
     return [f"{amount.name}: {amount.value} {amount.currency or ''} ({amount.source})" for amount in amounts]
-
-
-def _exact(value: Any) -> str:
-    """What is approved is what runs, so an invisible character is spelled out and not dropped."""
-    text = json.dumps(value, ensure_ascii=False)
-    text = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
-    return re.sub(r"(?<= ) ", r"\\u0020", text)

@@ -1,6 +1,7 @@
 """`longwatch review`: the queue that the console's Review page works through."""
 
 import json
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,7 @@ from longwatch.errors import InputError
 
 if TYPE_CHECKING:
     from longwatch.journal.reviews import Queued, Reviews
+    from longwatch.journal.store import Store
 
 app = typer.Typer(help="Queue extracted fields for people to check, and export their verdicts.", no_args_is_help=True)
 
@@ -23,9 +25,16 @@ CalibrationFile = Annotated[
 ]
 
 
-def say_queued(queued: "Queued") -> None:
+def say_queued(queued: "Queued", store: "Store | None") -> None:
+    """`store` is given when the console would not find it by default."""
     counts = f"{queued.uncertain:,} uncertain fields, and {queued.sampled:,} sampled from {queued.approved:,} approved"
-    typer.echo(f"In review as {one_line(queued.source)}: {counts}. Open them with `longwatch console`.", err=True)
+    command = "longwatch console" + (f" --store {shlex.quote(store.db.name)}" if store else "")
+    typer.echo(f"In review as {one_line(queued.source)}: {counts}. Open them with `{command}`.", err=True)
+
+
+def check_output(path: Path, inputs: Path) -> None:
+    if path.resolve().is_relative_to(inputs.resolve()):
+        raise InputError(f"{path} would overwrite the input, or be read as a document. Write it elsewhere.")
 
 
 @app.command()
@@ -39,7 +48,7 @@ def add(
 
     loaded = Calibration.load(calibration) if calibration else None
     with open_store(store) as opened:
-        say_queued(queue_job(opened, job_named(opened, job), loaded, sample_size, seed))
+        say_queued(queue_job(opened, job_named(opened, job), loaded, sample_size, seed), opened if store else None)
 
 
 @app.command("list")
@@ -96,7 +105,10 @@ def results(
     from longwatch.batch.results import write
 
     with open_store(store) as opened:
-        write(Items(opened, job_named(opened, job)), out, by_field=False)
+        name = job_named(opened, job)
+        if Path(name).is_absolute():  # `batch` names a job after its input
+            check_output(out, Path(name))
+        write(Items(opened, name), out, by_field=False)
 
 
 @app.command()

@@ -47,7 +47,8 @@ def route(
         routing.check_destination(path)
     if review:
         with closing(Store(store)) as opened:
-            say_queued(quality.queue_rows(routing, opened, items, sample_size=sample_size, seed=seed))
+            queued = quality.queue_rows(routing, opened, items, sample_size=sample_size, seed=seed)
+            say_queued(queued, opened if store else None)
     if queue:
         routing.save_queue(queue)
     if sample:

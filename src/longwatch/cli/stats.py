@@ -20,7 +20,9 @@ _MOST_COLUMNS = 5
 
 
 def stats(
-    since: Annotated[str, typer.Option(metavar="WHEN", help="How long ago, such as 24h or 30d, or a date.")] = "7d",
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="An age, such as 24h, or a date. Default: 7 days before the end.")
+    ] = None,
     until: Annotated[str | None, typer.Option(metavar="WHEN", help="Likewise. Default: now.")] = None,
     model: Annotated[str | None, typer.Option(metavar="ID", help="Only this model.")] = None,
     prompt_version: Annotated[str | None, typer.Option(metavar="NAME", help="Only this prompt version.")] = None,
@@ -38,7 +40,8 @@ def stats(
         from longwatch.traces.alerts import Alert
 
         rules = [Alert.read(text) for text in alert]
-    start, end = _moment(since, is_end=False), _moment(until, is_end=True) if until else None
+    start = None if since is None else _moment(since, is_end=False)
+    end = None if until is None else _moment(until, is_end=True)
     with open_store(store) as journal:
         found = metrics.stats(journal, start, end, model, prompt_version)
     if as_json:
@@ -48,6 +51,9 @@ def stats(
     errors = console(stderr=True)
     if found.damaged_events:
         errors.print(f"{found.damaged_events:,} damaged events are left out. Run `longwatch sessions check`.")
+    for rule in rules:
+        if rule.value(found.total) is None:
+            errors.print(f"{rule.metric} has no value in this period, so its alert was not checked.")
     if breaches := [breach for rule in rules if (breach := rule.breach(found.total))]:
         errors.print("\n".join(f"alert: {breach}" for breach in breaches))
         raise typer.Exit(1)
@@ -75,7 +81,9 @@ def _print(found: "Stats") -> None:
     if not found.groups:
         out.print("Nothing ran in this period.")
         return
-    columns = [(f"{g.model or '(no model)'}\n{one_line(g.prompt_version) or '-'}", g.metrics) for g in found.groups]
+    columns = [
+        (f"{one_line(g.model) or '(no model)'}\n{one_line(g.prompt_version) or '-'}", g.metrics) for g in found.groups
+    ]
     columns = [("All", found.total), *columns] if len(columns) > 1 else columns
     for start in range(0, len(columns), _MOST_COLUMNS):
         shown = columns[start : start + _MOST_COLUMNS]

@@ -1,12 +1,11 @@
 """The Inbox pages: the list, and one item."""
 
-import json
 import time
-from typing import Any
 
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
+from longwatch.actions.edits import exact
 from longwatch.console.inbox_api import CurrentInbox, CurrentItem, Kind, Queue, list_items
 from longwatch.console.messages import thread
 from longwatch.console.paging import PAGE_ROWS, Offset
@@ -39,11 +38,5 @@ def item_page(request: Request, store: CurrentStore, item: CurrentItem) -> HTMLR
         thread=thread(store, item),
         sends_replies=bool(request.app.state.send_reply),
         now=time.time(),
-        exact=_exact,
+        exact=exact,
     )
-
-
-def _exact(value: Any) -> str:
-    """What is approved is what runs, so a character that cannot be seen is spelled out."""
-    text = json.dumps(value, ensure_ascii=False)
-    return "".join(character if character.isprintable() else json.dumps(character)[1:-1] for character in text)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from pydantic import BaseModel, ConfigDict, Field, StrictBool
 
-from longwatch.console.edits import changes
+from longwatch.actions.edits import changes
 from longwatch.console.messages import Thread, thread
 from longwatch.console.paging import PAGE_ROWS, Limit, Offset, cut
 from longwatch.console.schemas import model_of
@@ -147,7 +147,8 @@ def reply(request: Request, inbox: CurrentInbox, item: CurrentItem, person: Pers
         try:
             send(item, body.text)
         except Exception as error:
-            logging.getLogger("longwatch").exception("send_reply failed for item %s", item.id)
+            # Not its message, which may quote the reply or the customer's address.
+            logging.getLogger("longwatch").error("send_reply raised %s for item %s", type(error).__name__, item.id)
             raise HTTPException(502, f"Sending failed ({type(error).__name__}), so nothing was recorded.") from error
     inbox.reply(item.id, body.text, by=person)
     return item

@@ -3,16 +3,17 @@
 import io
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Depends, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, Response
 from pydantic import BaseModel, Field
 
 from longwatch.batch.review import passage
 from longwatch.console.shared import CurrentStore, Person, render
+from longwatch.errors import DecisionError
 from longwatch.journal.reviews import Reason, Review, Reviews, Verdict, shown
 from longwatch.quality.reviewing import write_labels
 
-router = APIRouter(tags=["review"])
+router = APIRouter(tags=["Review"])
 
 
 class QueuedField(BaseModel):
@@ -59,6 +60,16 @@ class FieldVerdict(BaseModel):
     value: str | None = Field(default=None, description="The right value as a person types it, when corrected.")
 
 
+def get_field(store: CurrentStore, id: str) -> Review:
+    try:
+        return Reviews(store).get(id)
+    except DecisionError as error:
+        raise HTTPException(404, str(error)) from None
+
+
+CurrentField = Annotated[Review, Depends(get_field)]
+
+
 def _view(review: Review) -> QueuedField:
     texts = {"value": shown(review.value), "correction": review.correction and shown(review.correction)}
     return QueuedField.model_validate(review._asdict() | texts | {"document": review.item, "group": review.kind})
@@ -90,33 +101,33 @@ def review_fields(
 ) -> FieldPage:
     """Open fields: those without a score, then the least likely to be right."""
     place, _, id = (after or "").partition("_")
-    found = Reviews(store).waiting(source, reason, (float(place), id) if after else None, limit + 1)
+    found = Reviews(store).waiting(source or None, reason, (float(place), id) if after else None, limit + 1)
     last = found[limit - 1] if len(found) > limit else None
     return FieldPage(fields=list(map(_view, found[:limit])), next=f"{last.place!r}_{last.id}" if last else None)
 
 
 @router.get("/api/review/fields/{id}")
-def review_field(store: CurrentStore, id: str) -> QueuedField:
-    return _view(Reviews(store).get(id))
+def review_field(field: CurrentField) -> QueuedField:
+    return _view(field)
 
 
 @router.get("/api/review/fields/{id}/source")
-def review_field_source(store: CurrentStore, id: str) -> SourceText:
+def review_field_source(store: CurrentStore, field: CurrentField) -> SourceText:
     """The document's own text around the excerpt."""
-    found = passage(store, Reviews(store).get(id))
+    found = passage(store, field)
     return SourceText(readable=True, **found._asdict()) if found else SourceText(readable=False)
 
 
 @router.post("/api/review/fields/{id}/verdict")
-def decide_field(store: CurrentStore, person: Person, id: str, given: FieldVerdict) -> QueuedField:
+def decide_field(store: CurrentStore, person: Person, field: CurrentField, given: FieldVerdict) -> QueuedField:
     """409 if someone has decided it already."""
-    return _view(Reviews(store).decide(id, given.verdict, by=person, value=given.value))
+    return _view(Reviews(store).decide(field.id, given.verdict, by=person, value=given.value))
 
 
 @router.post("/api/review/fields/{id}/undo")
-def undo_field_verdict(store: CurrentStore, person: Person, id: str) -> QueuedField:
+def undo_field_verdict(store: CurrentStore, person: Person, field: CurrentField) -> QueuedField:
     """Take back your own verdict."""
-    return _view(Reviews(store).undo(id, by=person))
+    return _view(Reviews(store).undo(field.id, by=person))
 
 
 class _Csv(Response):

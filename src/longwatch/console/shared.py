@@ -1,6 +1,7 @@
 """What every page needs: the store, the person, addresses that follow the mount, and templates."""
 
 import json
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +15,9 @@ from pydantic import BaseModel
 
 from longwatch.console.paging import PAGE_ROWS
 from longwatch.journal.store import Store
+
+# They draw what follows backwards, so that "001" reads as 100. console.js marks them too.
+_OVERRIDES = re.compile("[\u202d\u202e]")
 
 
 class Problem(BaseModel):
@@ -47,7 +51,7 @@ def render(request: Request, template: str, /, status: int = 200, **values: Any)
         cookies=request.cookies,
         **values,
     )
-    return HTMLResponse(page.encode(errors="replace"), status)
+    return HTMLResponse(_OVERRIDES.sub("\ufffd", page).encode(errors="replace"), status)
 
 
 def _time(seconds: float | None, relative: bool = False) -> Markup:

@@ -60,7 +60,7 @@ class Alert:
         metric, limit = found[1].lower(), float(found[3]) / (100 if found[4] else 1)
         return cls(metric, above=limit, min_runs=0) if found[2] == ">" else cls(metric, below=limit, min_runs=0)
 
-    def _value(self, metrics: Metrics) -> float | None:
+    def value(self, metrics: Metrics) -> float | None:
         # Guarded calls belong to no run.
         if (metrics.calls if self.metric == "gate_block_rate" else metrics.runs) < self.min_runs:
             return None
@@ -68,9 +68,9 @@ class Alert:
 
     def breach(self, metrics: Metrics, before: Metrics | None = None) -> str | None:
         """What is wrong, if anything is."""
-        if (value := self._value(metrics)) is None:
+        if (value := self.value(metrics)) is None:
             return None
-        usual = self._value(before) if before else None
+        usual = self.value(before) if before else None
         if self.above is not None and value > self.above:
             how = f"above {self.above:g}"
         elif self.below is not None and value < self.below:

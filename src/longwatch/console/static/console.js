@@ -9,7 +9,10 @@ const lw = (() => {
     const response = await fetch(url(path), options).catch(() => {
       throw new Error("The console cannot be reached. Is it still running?");
     });
-    const reply = await response.json().catch(() => null);
+    const reply = await response
+      .text()
+      .then((text) => JSON.parse(text.replace(/[\u202d\u202e]/g, "\ufffd"))) // they would draw "001" as 100
+      .catch(() => null);
     if (response.ok && reply !== null) return reply;
     const message = reply?.detail ?? `The console answered ${response.status}. Reload the page.`;
     throw Object.assign(new Error(message), { status: response.status });

@@ -24,6 +24,8 @@
   async function refresh() {
     const mine = ++latest;
     const response = await fetch(location.href, { headers: { Accept: "text/html" } }).catch(() => null);
+    if (response?.status === 404) return location.reload(); // erased, so its text must leave the screen too
+    if (response?.status === 401) return lw.toast("You are signed out, so this page may be out of date.", "bad");
     if (!response?.ok) return lw.toast("The console does not answer, so this page may be out of date.", "bad");
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
     if (mine !== latest) return;

@@ -14,7 +14,7 @@
   const line = (name, read) => ({ name, x, y: values(read), mode: "lines+markers", marker: { size: 5 } });
   const bars = (name, read, color) => ({ name: words(name), x, y: values(read), type: "bar", marker: { color } });
   const percent = { tickformat: ".1~%", hoverformat: ".1%" };
-  const OUTCOMES = { answered: 3, waiting: 2, handed_off: 4, failed: 5 };
+  const OUTCOMES = { answered: 3, waiting: 2, handed_off: 4, degraded: 6, failed: 5 };
 
   function draw(id, traces, yaxis) {
     const layout = { xaxis, yaxis, barmode: "stack", hovermode: "x unified", showlegend: traces.length > 1 };

@@ -107,7 +107,7 @@
       decided.push(field);
     } catch (error) {
       if (error.status === 422 && value !== null) return say("problem", error.message);
-      if (error.status !== 409) throw error;
+      if (![404, 409].includes(error.status)) throw error;
       // Someone else is working here, so what we hold of the queue beyond this field is stale too.
       lw.toast(error.message, "bad");
       update(field, await lw.get(path(field)).catch(() => ({ state: "erased", decided_by: "Someone" })));
