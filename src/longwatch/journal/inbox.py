@@ -28,8 +28,8 @@ MAX_NOTE_CHARS = 20_000
 
 
 def checked_name(by: str) -> str:
-    if not isinstance(by, str) or not by.strip() or len(by) > 200:
-        raise DecisionError("A decision must say who made it, in up to 200 characters.")
+    if not isinstance(by, str) or not by.strip() or len(by) > 200 or not by.isprintable():
+        raise DecisionError("A decision must say who made it, in up to 200 printable characters.")
     return clean(by)
 
 
