@@ -135,13 +135,9 @@ def test_a_cancelled_call_that_ends_after_the_resume_cannot_be_settled_as_not_do
     asyncio.run(cancel())
     [item] = session.resume().pending
     release.set()
-
-    def refused_as_finished():
-        with pytest.raises(lw.DecisionError) as refusal:
-            session.settle(item.id, happened=False)
-        return "did take effect" in str(refusal.value)
-
-    until(refused_as_finished)
+    until(lambda: not session.pending)
+    with pytest.raises(lw.DecisionError, match="closed: done"):
+        session.settle(item.id, happened=False)
     assert "R-1" in shop.resume(session) and not session.pending and len(shop.paid) == 1
 
 
@@ -229,6 +225,7 @@ def test_no_sequence_repeats_a_keyed_effect_or_passes_a_limit_unapproved(shop, s
         assert total <= 500 or (order, amount, "total") in approved
 
 
+@pytest.mark.sqlite
 @pytest.mark.parametrize("version", [1, 2])
 def test_an_old_store_migrates_and_its_unfinished_effect_is_unknown(shop, sim, tmp_path, version):
     agent, shop.after = shop.agent(), [KeyboardInterrupt()]

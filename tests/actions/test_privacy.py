@@ -18,9 +18,11 @@ def find(name: str, email: str = ""):
 
 def everything(agent, sim):
     """All that was sent or stored. The export is there because large events are compressed in the file."""
-    files = agent.store.db.name, agent.store.db.name + "-wal"
+    name = agent.store.db.name
+    files = [] if "://" in name else [name, f"{name}-wal"]
     parts = [line for row in agent.store.sessions() for line in agent.store.export(row.id)]
     parts += [json.dumps(request.body).encode() for request in sim.attempts]
+    parts += [repr(agent.store.db.run(f"SELECT * FROM {table}")).encode() for table in ("effects", "inbox")]
     for name in files:
         with open(name, "rb") as file:
             parts.append(file.read())

@@ -5,8 +5,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from support import make_agent
-
 from longwatch.testing import Reply, Simulator
 
 WORKER = str(Path(__file__).with_name("worker.py"))
@@ -80,5 +78,5 @@ def test_processes_and_threads_on_one_session_each_get_their_own_answer(tmp_path
 def test_a_forked_worker_keeps_its_writes_when_the_parent_closes(tmp_path):
     with Simulator(["Hi."]) as sim:
         finish(start("fork", sim.url, tmp_path))
-        session = make_agent(sim, store=tmp_path / "journal.db").session("s")
+        session = make(sim.url, tmp_path).session("s")
     assert [fact.name for fact in session.facts] == ["first", "second"]

@@ -10,6 +10,8 @@ import longwatch as lw
 from longwatch.journal.migrations import MIGRATIONS
 from longwatch.testing import Simulator
 
+pytestmark = pytest.mark.sqlite
+
 
 @pytest.fixture
 def sim():

@@ -1,5 +1,6 @@
 """A process for the tests to kill or race. It sends each message given, and prints each answer."""
 
+import contextlib
 import itertools
 import os
 import signal
@@ -22,8 +23,10 @@ def make(url, folder, on_paid=lambda: None):
         on_paid()
         return "Paid."
 
+    folder.mkdir(exist_ok=True)
+    store = os.environ["LONGWATCH_STORE"] + folder.name[:10]  # a file or a schema for each folder
     client = anthropic.Anthropic(base_url=url, api_key="dummy")
-    return lw.Agent("claude-sonnet-5-6", tools=[look, pay], client=client, store=folder / "journal.db")
+    return lw.Agent("claude-sonnet-5-6", tools=[look, pay], client=client, store=store)
 
 
 def crash_at(point, url, folder):
@@ -35,17 +38,20 @@ def crash_at(point, url, folder):
             os.kill(os.getpid(), signal.SIGKILL)
 
     agent = make(url, folder, maybe_die)
-    run_sql = agent.store.db.run
+    transaction, depth = agent.store.db.transaction, []
 
-    def dying(sql, values=()):
-        if sql == "COMMIT":
+    @contextlib.contextmanager
+    def dying(lock=None):
+        with transaction(lock):
+            depth.append(1)
+            yield
+            depth.pop()
+            if not depth:
+                maybe_die()
+        if not depth:
             maybe_die()
-        rows = run_sql(sql, values)
-        if sql == "COMMIT":
-            maybe_die()
-        return rows
 
-    agent.store.db.run = dying
+    agent.store.db.transaction = dying
     agent.session("s").send("Pay A-17")
 
 

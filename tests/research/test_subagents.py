@@ -319,12 +319,14 @@ def run_and_die(url, path):
 def test_finished_children_are_not_rerun_after_a_kill(tmp_path):
     seen = []
     with team("ab") as sim:
-        process = multiprocessing.get_context("fork").Process(target=run_and_die, args=(sim.url, tmp_path / "j.db"))
+        process = multiprocessing.get_context("fork").Process(
+            target=run_and_die, args=(sim.url, os.environ["LONGWATCH_STORE"])
+        )
         process.start()
         process.join(20)
         process.kill()
         assert process.exitcode == -signal.SIGKILL
-        make_agent(sim, tools=[dig(reader(seen))], store=tmp_path / "j.db").session("s").resume()
+        make_agent(sim, tools=[dig(reader(seen))], store=os.environ["LONGWATCH_STORE"]).session("s").resume()
     assert seen == ["b"]
     assert [task_of(request) for request in sim.requests].count("a") == 3
     assert [result_of(sim.requests[-1], n)["status"] for n in range(2)] == ["found", "found"]

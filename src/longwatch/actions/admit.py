@@ -175,6 +175,8 @@ def _reserve(
         match = digest(tool.name, key_of(tool.key, admitted.arguments) if tool.key else [log.life, arguments])
     except ToolError as error:
         return gates.denied("key", str(error), error.category)
+    amounts = {charge.bucket: charge.amount for charge in charges if charge.bucket}
+    ledger.lock(log.store, match, amounts)
     earlier = [] if tool.read_only else ledger.matching(log.store, match)
     standing = Standing(arguments, earlier)
     standing.running = patient and any(e.state == "started" and ledger.is_running(log.store, e) for e in earlier)
@@ -187,7 +189,6 @@ def _reserve(
             return gates.denied("approval", "This same call has just been approved; its result follows.", "business")
         if waiting := awaiting(record, call):  # if it ran now, the approval would run it a second time
             asks = asks | {"approval": waiting.reason}
-    amounts = {charge.bucket: charge.amount for charge in charges if charge.bucket}
     standing.totals_after = {b: EXACT.add(ledger.total(log.store, b), amount) for b, amount in amounts.items()}
     verdict = gates.judge(tool, keyed, standing, charges, asks, _waived(call, charges))
     if not verdict or (verdict.kind == "repeat" and call.outside and not (keyed or in_inbox)):

@@ -12,9 +12,11 @@ from longwatch.actions.admit import Admitted, admit, hold_again, prepare
 from longwatch.actions.record import Recorder
 from longwatch.context.state import OpenCall
 from longwatch.engine.effects import Flow, Job, RunJobs, Show, Sleep
+from longwatch.engine.log import Log
 from longwatch.errors import StoreError
 from longwatch.journal import ledger
 from longwatch.journal.events import ToolFinished
+from longwatch.journal.store import Lease
 from longwatch.tools.errors import ToolError
 
 _FIRST_WAIT_SECONDS = 0.25
@@ -80,7 +82,7 @@ class Calls:
             for attempt in itertools.count():
                 if not (due := [admitted for admitted in running if not admitted.call.finished]):
                     break
-                jobs = list(map(_new_job, due))
+                jobs = list(map(self._new_job, due))
                 self.record.log.commit()
                 if attempt:
                     yield Sleep(min(8.0, _FIRST_WAIT_SECONDS * 2**attempt) * random.uniform(0.5, 1))
@@ -91,6 +93,10 @@ class Calls:
             for admitted in running:
                 if not admitted.call.finished:
                     conclude.watch(self.record, admitted, None)
+            raise
+        except StoreError:  # such as being replaced: the ledger must still learn how the attempt ended
+            for admitted in running:
+                conclude.watch(self.record, admitted, None)
             raise
 
     def _start(self, call: OpenCall) -> Flow[Admitted | None]:
@@ -141,15 +147,21 @@ class Calls:
         if not call.effect[0]:  # begun under format 1, which had no ledger to ask
             conclude.unknown(record, call, str(conclude.STOPPED))
         elif effect is None:
-            record.fail(call, "transient", "The call was interrupted, and did nothing.", retryable=True)
+            record.fail(call, "transient", conclude.DID_NOTHING, retryable=True)
         elif effect.state == "done" and tool:
             record.succeed(call, tool, effect.result or "It was done. Its result was not kept.")
         return call.finished
 
+    def _new_job(self, admitted: Admitted) -> Job:
+        tool = admitted.tool
+        job = Job(functools.partial(tool.run, admitted.arguments, admitted.info), tool.is_async, tool.timeout_seconds)
+        if not tool.read_only:
+            job.runs_on = True  # cancelling a payment half-way would leave its outcome unknown for good
+            job.check = functools.partial(_require_writer, self.record.log, self.record.log.lease)
+        admitted.jobs.append(job)
+        return job
 
-def _new_job(admitted: Admitted) -> Job:
-    tool = admitted.tool
-    run = functools.partial(tool.run, admitted.arguments, admitted.info)
-    # Cancelling a payment half-way would leave its outcome unknown for good.
-    admitted.jobs.append(Job(run, tool.is_async, tool.timeout_seconds, runs_on=not tool.read_only))
-    return admitted.jobs[-1]
+
+def _require_writer(log: Log, lease: Lease | None) -> None:
+    if not (lease and log.still_holds(lease)):
+        raise ToolError("Another worker had taken the session, so the tool was not started.", "transient")

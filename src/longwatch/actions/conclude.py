@@ -9,7 +9,7 @@ from longwatch.actions.admit import Admitted, call_user
 from longwatch.actions.record import Recorder
 from longwatch.context.content import readable
 from longwatch.context.state import OpenCall
-from longwatch.engine.effects import Flow, Job
+from longwatch.engine.effects import Flow, Job, Sleep
 from longwatch.errors import DecisionError
 from longwatch.journal import events as ev
 from longwatch.journal import ledger
@@ -22,6 +22,7 @@ from longwatch.tools.results import as_content
 logger = logging.getLogger("longwatch")
 
 STOPPED = ToolError("The process stopped while this call was running.", "transient")
+DID_NOTHING = "The call was interrupted, and did nothing."
 _UNKNOWN = "It may or may not have taken effect, and a person has been asked to check. Do not repeat it; tell the user."
 
 
@@ -55,7 +56,7 @@ def doubt(
         effect = ledger.find(store, *call.effect)
         # Before asking, since an attempt that ends in between could act just after the answer "no".
         if not admitted.jobs:
-            admitted.inherited_running = bool(effect and ledger.is_running(store, effect))
+            admitted.inherited_running = yield from still_running(record, effect)
         ended = _all_ended(admitted.jobs) and not admitted.inherited_running
         asked = yield from call_user(record, tool.reconcile, admitted.arguments, admitted.info)
         if asked.error is None and happened(asked.result):
@@ -74,6 +75,14 @@ def doubt(
     return False
 
 
+def still_running(record: Recorder, effect: ledger.Effect | None) -> Flow[bool]:
+    store = record.log.store
+    if effect and effect.runner and store.db.reconnect_seconds and not ledger.is_running(store, effect):
+        record.log.commit()
+        yield Sleep(store.db.reconnect_seconds, real=True)  # its process may only have lost a connection
+    return bool(effect and ledger.is_running(store, effect))
+
+
 def happened(found: Any) -> bool:
     """What `reconcile` returns for an action that it cannot find: None, False or an empty collection."""
     return not (found is None or found is False or (isinstance(found, list | dict | tuple) and not found))
@@ -82,6 +91,10 @@ def happened(found: Any) -> bool:
 def _again(record: Recorder, call: OpenCall, error: ToolError, may_have_run: bool) -> bool:
     with record.log.transaction():
         if call.effect:
+            ledger.lock(record.log.store, call.effect[0])
+            if not ledger.find(record.log.store, *call.effect):  # freed meanwhile, so a rerun would pass no gate
+                record.fail(call, "transient", DID_NOTHING, retryable=True)
+                return False
             ledger.set_running(record.log.store, *call.effect, running=True)
         record.log.add(ev.ToolRetried(call.id, shorten(record.safe(str(error)), 500), may_have_run))
     return True
@@ -149,7 +162,7 @@ def _ended_late(
     record: Recorder, admitted: Admitted, item_id: str | None, jobs: list[Job], job: Job, _: object
 ) -> None:
     """Runs on the tool's own thread, with no lease, so it may touch only the ledger and the inbox."""
-    store, effect = record.log.store, admitted.call.effect
+    store, effect, inbox = record.log.store, admitted.call.effect, Inbox(record.log.store, record.log.clock)
     result, error = job.ended.result()
     if not effect:
         return
@@ -158,9 +171,14 @@ def _ended_late(
         with contextlib.suppress(Exception):  # it took effect, whether or not its result can be read
             text = readable(as_content(result, record.box.secrets.redact), 0)
     with store.db.transaction():
-        if _all_ended(jobs):
+        ledger.lock(store, effect[0])
+        row = ledger.find(store, *effect)
+        is_ours = bool(row and row.runner == store.presence.name)  # otherwise another writer has run it again
+        if is_ours and _all_ended(jobs):
             ledger.set_running(store, *effect, running=False)
-        did_nothing = isinstance(error, ToolError) and len(jobs) == 1 and not admitted.call.in_doubt
+        did_nothing = is_ours and isinstance(error, ToolError) and len(jobs) == 1 and not admitted.call.in_doubt
+        if not item_id:  # the writer after us may have opened one
+            item_id = inbox.item_of_effect(record.log.session_id, *effect)
         if error is None:
             ledger.done(store, *effect, text)
         elif did_nothing and not item_id:
@@ -168,4 +186,4 @@ def _ended_late(
         if item_id and (error is None or did_nothing):
             decision = ev.Decided(item_id, "done" if error is None else "not_done", "the tool, late", result=text)
             with contextlib.suppress(DecisionError):  # a person got there first
-                Inbox(store, record.log.clock).decide(decision, despite_claim=True)
+                inbox.decide(decision, despite_claim=True)

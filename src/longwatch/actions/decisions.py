@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from longwatch.actions.admit import call_user, prepare
-from longwatch.actions.conclude import happened
+from longwatch.actions.conclude import happened, still_running
 from longwatch.actions.record import Recorder
 from longwatch.context.content import readable
 from longwatch.context.state import OpenCall
@@ -90,7 +90,7 @@ def _find_out(record: Recorder, item: ev.Item, row: tuple[str, str], deps: Any) 
         return ev.Decided(item.id, "done" if effect else "not_done", "the tool, late", result=effect and effect.result)
     if not (tool and tool.reconcile):
         return None
-    ended = not ledger.is_running(store, effect)
+    ended = not (yield from still_running(record, effect))
     call = OpenCall(item.call_id or item.id, tool.name, item.arguments, 0, item.actor, effect=row)
     try:
         admitted = prepare(record, call, tool, deps)

@@ -95,7 +95,7 @@ class Notices:
         for item_id, attempts in db.run(
             f"{due} ORDER BY attempts, due_at", (self._channel, self._clock.now(), session_id)
         ):
-            if release := db.try_lock(f"notice\0{item_id}"):
+            if release := db.try_lock(f"notice\0{item_id}", lapses=True):
                 try:
                     unsent = db.run("SELECT 1 FROM outbox WHERE item = ? AND attempts = ?", (item_id, attempts))
                     failed = unsent and not (yield from self._send(item_id, attempts))

@@ -142,7 +142,7 @@ class Extraction:
                 self._items.save(attempts.failed(item, refused.fault))
                 return
             moved = attempts.answered(item, message)
-            with self.store.db.transaction():
+            with self.store.db.transaction(lock=f"job {self.name}"):
                 self._items.save(moved)
                 self._items.charge("live", [batches.priced(item, message, 1.0)])
 

@@ -172,7 +172,7 @@ class Submissions:
                     blocked = fault
                 else:
                     moved[item.n] = self.attempts.failed(item, fault)
-            with self.items.db.transaction():
+            with self.items.db.transaction(lock=f"job {self.items.job}"):
                 for item in moved.values():
                     self.items.save(item)
                 self.items.charge("batch", spends)

@@ -65,13 +65,13 @@ def show(context: typer.Context, item_id: ItemId, store: Location = None, as_jso
     """Show all of an item, and the commands that decide it."""
     with _open(context) as box:
         box.expire()
-        item = box.get(item_id)
+        item, name = box.get(item_id), box.store.db.name
     if _option(context, "as_json"):
         print(json.dumps(_as_dict(item), indent=2))
         return
     out = console()
     print_item(out, item)
-    where = f" --store {shlex.quote(store)}" if (store := _option(context, "store")) else ""
+    where = f" --store {shlex.quote(name)}" if _option(context, "store") else ""
     for command in next_commands(item):
         out.print(f" {command}{where}", style="dim", soft_wrap=True)
 

@@ -11,7 +11,11 @@ from longwatch.errors import DecisionError
 
 Location = Annotated[
     str | None,
-    typer.Option("--store", metavar="STORE", help="Default: LONGWATCH_STORE, else .longwatch/journal.db."),
+    typer.Option(
+        "--store",
+        metavar="STORE",
+        help="A file or a postgresql:// URL. Default: LONGWATCH_STORE, else .longwatch/journal.db.",
+    ),
 ]
 By = Annotated[str | None, typer.Option("--by", metavar="NAME", help="Who decides. Default: your user name.")]
 

@@ -3,10 +3,12 @@
 import json
 import sys
 import time
+from contextlib import closing
 from typing import Annotated
 
 import typer
 
+import longwatch as lw
 from longwatch.cli.options import Location, open_store
 from longwatch.cli.output import console, printable, utc
 
@@ -95,6 +97,23 @@ def prune(
     print(f"Erased {pruned.erased:,} sessions.")
     for session_id in pruned.kept:
         print(f"Kept {session_id!r}, which is running or waits for a person.")
+
+
+@app.command()
+def copy(
+    to: Annotated[str, typer.Option(metavar="URL", help="An empty PostgreSQL store, which is created if need be.")],
+    store: Location = None,
+) -> None:
+    """Copy a whole SQLite store to PostgreSQL, and verify the copy."""
+    from longwatch.journal.database import resolve_location
+
+    if not isinstance(resolve_location(to), str):
+        raise typer.BadParameter("--to takes a postgresql:// URL")
+    with open_store(store) as source, closing(lw.Store(to)) as target:
+        from longwatch.journal.postgres.copy import copy_store  # once the store has found the extra
+
+        rows = copy_store(source, target)
+    print(f"Copied and verified {rows['sessions']:,} sessions ({sum(rows.values()):,} rows) to {target.db.name}.")
 
 
 @app.command()

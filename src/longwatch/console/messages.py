@@ -31,7 +31,8 @@ class Thread(BaseModel):
 def thread(store: Store, item: ev.Item) -> Thread:
     """The input that led to the item, then the latest messages up to its decision."""
     session = item.session_id
-    with store.db.transaction():  # so that no message moves from the mail to the events between the two reads
+    with store.db.transaction():
+        store.freeze(session)  # so that no message moves from the mail to the events between the two reads
         start, end = _span(store, item)
         before = _read(store, session, "kind = 'received' AND seq < ? ORDER BY seq DESC", [start], 1)
         between = "kind IN ('received', 'person_said') AND seq > ? AND seq < ? ORDER BY seq DESC"

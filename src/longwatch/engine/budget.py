@@ -17,7 +17,7 @@ def reserve(
     store = log.store
     while True:
         log.commit()
-        with store.db.transaction():
+        with store.db.transaction(lock=f"tree {log.root}"):
             spent, held, holders = tree.others(store, log.root, log.session_id)
             spent += log.state.spend
             alone = budget.output_allowed(spent, spec, prompt_tokens, ttl, wanted, thinking)

@@ -26,6 +26,7 @@ class Job:
     is_async: bool
     timeout_seconds: float | None
     runs_on: bool = False  # is not cancelled when we stop waiting for it
+    check: Callable[[], None] | None = None  # called at the last moment, and raises if it must not start
     result: Any = None
     error: Exception | None = None
     seconds: float = 0.0

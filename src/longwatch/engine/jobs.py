@@ -70,6 +70,8 @@ def _background_loop(pid: int) -> asyncio.AbstractEventLoop:
 def _call(job: Job) -> tuple[Any, Exception | None]:
     """A generator's body is the tool's work too, so it runs here, under the deadline."""
     try:
+        if job.check:
+            job.check()
         result = job.run()
         if isinstance(result, AsyncIterator) or inspect.isawaitable(result):
             return _awaited(job, result), None

@@ -11,11 +11,13 @@ import msgspec
 from longwatch.clock import Clock
 from longwatch.context.state import State
 from longwatch.engine.effects import Flow, Sleep
+from longwatch.errors import StoreError
 from longwatch.journal.events import Event, Folded, Record
 from longwatch.journal.store import Lease, Mail, Store
 
 _CHECKPOINT_FORMAT = 4  # raise it when State changes; older checkpoints are then ignored and rebuilt
 _UNREAD_SECONDS = 3.0
+_TRUSTED_SECONDS = 2.0
 
 # The leases of this process's streams that are waiting for their readers, by the session's life, and since when.
 _unread: dict[str, tuple[Lease, float]] = {}
@@ -42,6 +44,7 @@ class Log:
         self.lease: Lease | None = None
         self._new: list[Record] = []
         self._taken: list[int] = []
+        self._held_at = 0.0  # the fence was still ours after this moment
         self._watcher: Callable[[Event], object] | None = None
 
     @property
@@ -102,6 +105,19 @@ class Log:
         self.lease = self.store.try_lease(self.session_id, self.clock.now())
         return self.lease is not None
 
+    def still_holds(self, lease: Lease) -> bool:
+        """Asks the store only after a gap, such as a pause, in which another writer may have taken over."""
+        for _ in range(3):
+            if (asked_at := time.monotonic()) - self._held_at < _TRUSTED_SECONDS:
+                return True
+            try:
+                if not self.store.holds(lease):
+                    break
+            except StoreError:
+                break
+            self._held_at = asked_at
+        return False
+
     def release(self) -> None:
         if self._new:  # the state has run ahead of the journal, so it must be read again
             self.life, self.state, self._new, self._taken = "", State(), [], []
@@ -154,7 +170,8 @@ class Log:
         if any(_is_worth_a_checkpoint(record) for record in self._new):
             with contextlib.suppress(OverflowError):  # msgpack has no room for a huge integer in a schema
                 checkpoint = zlib.compress(msgspec.msgpack.encode((_CHECKPOINT_FORMAT, self.life, self.state)), 1)
+        asked_at = time.monotonic()
         self.store.append(self.lease, self._new, self.state.status, self.state.spend, self._taken, checkpoint)
         if (observed := commits.get()) is not None:
             observed.append((self, self._new))
-        self._new, self._taken = [], []
+        self._new, self._taken, self._held_at = [], [], asked_at

@@ -12,8 +12,9 @@ from longwatch.actions.handle import Handle
 from longwatch.actions.notices import Notices, Notifier
 from longwatch.actions.toolbox import Toolbox
 from longwatch.clock import Clock, SystemClock
+from longwatch.journal.database import resolve_location
 from longwatch.journal.events import Actor
-from longwatch.journal.store import Store, check_session_id, resolve_location
+from longwatch.journal.store import Store, check_session_id
 from longwatch.tools.identity import checked_actor
 from longwatch.tools.secrets import Secrets
 from longwatch.tools.tool import Hook, as_tool, hooks
@@ -43,13 +44,15 @@ def current_session() -> OpenSession | None:
 
 
 @functools.lru_cache(maxsize=32)
-def _shared_store(path: Path, inode: int) -> Store:
-    return Store(path)
+def _shared_store(location: Path | str, inode: int) -> Store:
+    return Store(location)
 
 
 def _store_at(location: str | os.PathLike[str] | None) -> Store:
-    """A web app opens a session for each request, and should not open the file each time."""
-    path = resolve_location(location).resolve()
+    """A web app opens a session for each request, and should not open the store each time."""
+    if isinstance(place := resolve_location(location), str):
+        return _shared_store(place, 0)
+    path = place.resolve()
     if not path.exists():
         Store(path).close()
     return _shared_store(path, path.stat().st_ino)

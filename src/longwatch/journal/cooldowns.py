@@ -17,7 +17,7 @@ def read_cooldowns(store: Store, endpoint: str) -> dict[str, Cooldown]:
 
 
 def extend_cooldown(store: Store, endpoint: str, model: str, new: Cooldown) -> None:
-    with store.db.transaction():
+    with store.db.transaction(lock="cooldowns"):
         old = read_cooldowns(store, endpoint).get(model, Cooldown())
         longer = max(old, new)
         store.db.run(

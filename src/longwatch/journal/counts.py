@@ -75,7 +75,7 @@ class Counter:
             case ev.Gated() if event.name not in BOOKKEEPING:
                 self.add(at, "blocked")
             case ev.ClausesFound():
-                silent = {clause.id for clause in event.clauses if clause.ruling == "silent"}
+                silent = {clause.id[:200] for clause in event.clauses if clause.ruling == "silent"}
                 self.silences += [(seq, self.key(at), clause) for clause in sorted(silent)]
             case ev.Opened() if event.item.id not in here.open_items:  # otherwise it replaces one
                 item = event.item

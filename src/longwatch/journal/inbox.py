@@ -4,6 +4,7 @@ A decision needs no agent and no lease. It claims the item's row, settles the le
 session in one transaction, so an item is decided once however many people try.
 """
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from typing import Any
 import msgspec
 
 from longwatch.clock import Clock, SystemClock
-from longwatch.errors import DecisionError
+from longwatch.errors import DecisionError, StoreDamaged
 from longwatch.journal import ledger
 from longwatch.journal.events import Decided, Item, Opened, PersonSaid
 from longwatch.journal.store import Store
@@ -74,14 +75,23 @@ class Inbox:
             raise DecisionError(f"The inbox has no item {item_id!r}.")
         return found[0]
 
+    def item_of_effect(self, session_id: str, match: str, effect_id: str) -> str | None:
+        """The id of the open item that asks what became of an effect."""
+        items = self._read("session = ? AND kind = 'unknown_effect' AND state = 'open'", [session_id])
+        return next((item.id for item in items if (item.match, item.effect_id) == (match, effect_id)), None)
+
     def _read(self, where: str, values: Sequence[Any]) -> list[Item]:
         names = ("state", "claimed_by", "decided_by", "decided_at", "resolution")
-        sql = f"SELECT session, seq, precedent, {', '.join(names)} FROM inbox WHERE {where}"
+        sql = f"SELECT id, session, seq, precedent, {', '.join(names)} FROM inbox WHERE {where}"
         items = []
-        with self.store.db.transaction():  # so that an erasure cannot come between a row and its event
-            for session, seq, precedent, *decision in self.store.db.run(sql, values):
+        for id, session, seq, precedent, *decision in self.store.db.run(sql, values):
+            try:
                 [(_, _, opened)] = self.store.records(session, seq - 1, seq)
-                assert isinstance(opened, Opened)
+            except StoreDamaged:
+                if self.store.db.run("SELECT 1 FROM inbox WHERE id = ?", (id,)):
+                    raise
+                continue  # erased meanwhile
+            if isinstance(opened, Opened):
                 changes = dict(zip(names, decision, strict=True))
                 items.append(msgspec.structs.replace(opened.item, precedent=bool(precedent), **changes))
         return items
@@ -139,14 +149,14 @@ class Inbox:
         with self.store.db.transaction():
             item = self._open(item_id, "handoff", by, text)
             self.store.post(item.session_id, PersonSaid(item.id, clean(by), clean(text)), self._clock.now())
+            self.get(item.id)  # raises if its session was erased meanwhile, which the mail must not bring back
 
     def expire(self) -> None:
         """Deny the approvals whose time has run out."""
         sql = "SELECT id FROM inbox WHERE state = 'open' AND kind = 'approval' AND deadline <= ?"
-        if self.store.db.run(sql, (self._clock.now(),)):
-            with self.store.db.transaction():
-                for (item_id,) in self.store.db.run(sql, (self._clock.now(),)):
-                    self.decide(Decided(item_id, "expired", "the deadline"), despite_claim=True)
+        for (item_id,) in self.store.db.run(sql, (self._clock.now(),)):
+            with contextlib.suppress(DecisionError):  # someone else got there first
+                self.decide(Decided(item_id, "expired", "the deadline"), despite_claim=True)
 
     def decide(self, decision: Decided, despite_claim: bool = False) -> Item:
         store, now = self.store, self._clock.now()
@@ -166,18 +176,19 @@ class Inbox:
                         f"{item.tool} is still running, so it may yet take effect. Wait for it, or stop its process."
                     )
                 ledger.free(store, item.match, item.effect_id)
+            store.post(item.session_id, decision, now)
             store.db.run(
                 "UPDATE inbox SET state = ?, decided_by = ?, decided_at = ?, resolution = ?, precedent = ? "
                 "WHERE id = ?",
                 (decision.verdict, decision.by, now, decision.note or None, int(decision.precedent), item.id),
             )
-            store.post(item.session_id, decision, now)
             return self.get(item.id)
 
     def _open(self, item_id: str, kind: str | None, by: str, text: str = "", despite_claim: bool = False) -> Item:
         by = checked_name(by)
         if len(text) > MAX_NOTE_CHARS:
             raise DecisionError(f"The text has {len(text):,} characters; the most is {MAX_NOTE_CHARS:,}.")
+        ledger.lock(self.store, self.get(item_id).match or item_id)
         item = self.get(item_id)
         if kind and item.kind != kind:
             raise DecisionError(f"Item {item.id} is of the kind {item.kind!r}: {_ACTIONS[item.kind]} it instead.")

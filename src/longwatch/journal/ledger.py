@@ -5,6 +5,7 @@ Every function here must be called inside the transaction that records the event
 
 import decimal
 import hashlib
+from collections.abc import Iterable
 from decimal import Decimal
 from typing import Literal, NamedTuple
 
@@ -29,6 +30,12 @@ class Effect(NamedTuple):
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(msgspec.json.encode(parts, order="sorted")).hexdigest()[:32]
+
+
+def lock(store: Store, match: str, buckets: Iterable[str] = ()) -> None:
+    """Before reading what a decision rests on, so that no other process decides on the same."""
+    for name in (match, *sorted(buckets)):
+        store.db.lock(f"ledger {name}")
 
 
 def matching(store: Store, match: str) -> list[Effect]:
@@ -71,8 +78,11 @@ def forget(store: Store, match: str, effect_id: str) -> None:
 
 def free(store: Store, match: str, effect_id: str) -> None:
     """The effect is known not to have happened: release its key and its amounts."""
+    lock(store, match)
     if effect := find(store, match, effect_id):
-        for bucket, amount in msgspec.json.decode(effect.reserved, type=dict[str, Decimal]).items():
+        reserved = msgspec.json.decode(effect.reserved, type=dict[str, Decimal])
+        lock(store, match, reserved)
+        for bucket, amount in reserved.items():
             _set_total(store, bucket, EXACT.subtract(total(store, bucket), amount))
         forget(store, match, effect_id)
 

@@ -1,7 +1,7 @@
 """The memory tool's files. Scopes and paths are compared whole, never as patterns."""
 
 from longwatch.errors import InputError
-from longwatch.journal.sqlite import Sqlite
+from longwatch.journal.database import Database
 
 
 def session_scope(session: str) -> str:
@@ -9,7 +9,7 @@ def session_scope(session: str) -> str:
 
 
 class Memories:
-    def __init__(self, db: Sqlite) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def scopes(self) -> list[str]:
@@ -47,6 +47,6 @@ class Memories:
         """Note a session's latest write. False if it was noted already."""
         sql = (
             "INSERT INTO memory_writes VALUES (?, ?) ON CONFLICT (session) "
-            "DO UPDATE SET call = excluded.call WHERE call != excluded.call RETURNING 1"
+            "DO UPDATE SET call = excluded.call WHERE memory_writes.call <> excluded.call RETURNING 1"
         )
         return bool(self._db.run(sql, (session, call)))

@@ -22,7 +22,7 @@ def prune(store: Store, before: float, dry_run: bool = False) -> Pruned:
     for start in range(0, len(old), _SESSIONS_A_TRANSACTION):
         with store.db.transaction():
             for (session,) in old[start : start + _SESSIONS_A_TRANSACTION]:
-                members = [session, *store.owned(session)]
+                members = store.freeze(session)
                 if not all(_is_old(store, member, before) for member in members):
                     continue
                 if any(store.db.is_locked(member) or _has_open_item(store, member, before) for member in members):

@@ -120,13 +120,13 @@ class Reviews:
             rest, filling, uncertain, sampled = chosen(), uuid.uuid4().hex[:8], 0, 0
             # In pages, so that sessions on the same store are not kept waiting.
             while page := list(itertools.islice(rest, _PAGE_ROWS)):
-                with self.db.transaction():
+                with self.db.transaction(lock="reviews"):
                     [(last,)] = self.db.run("SELECT MAX(id) FROM reviews")
                     for n, (field, weight) in enumerate(page, int((last or "0").partition("-")[0]) + 1):
                         # Ids keep a document's fields together, and an open page's never come to mean another field.
                         self.db.run(_INSERT, (f"{n:012}-{filling}", source, int(is_job), *_row(field, weight), filling))
                         uncertain, sampled = uncertain + (weight is None), sampled + (weight is not None)
-            with self.db.transaction():
+            with self.db.transaction(lock="reviews"):
                 earlier = "source = ? AND filling <> ?"
                 self.db.run(f"DELETE FROM reviews WHERE {earlier} AND state = 'open'", (source, filling))
                 self.db.run(f"UPDATE reviews SET weight = NULL WHERE {earlier}", (source, filling))
@@ -185,7 +185,7 @@ class Reviews:
         if verdict not in get_args(Verdict) or (verdict == "corrected") != isinstance(value, str):
             raise InputError(f"A verdict is one of {get_args(Verdict)}, with a value as text only when corrected.")
         by = checked_name(by)
-        with self.db.transaction():
+        with self.db.transaction(lock="reviews"):
             if (review := self.get(id)).state != "open":
                 raise DecisionError(f"This field was already {review.state} by {review.decided_by}.")
             correction = None if value is None else self._correction(review, value)
@@ -193,7 +193,7 @@ class Reviews:
 
     def undo(self, id: str, *, by: str) -> Review:
         by = checked_name(by)
-        with self.db.transaction():
+        with self.db.transaction(lock="reviews"):
             if (review := self.get(id)).decided_by != by:
                 whose = f"only {review.decided_by} can undo it" if review.decided_by else "it has no verdict"
                 raise DecisionError(f"This field is {review.state}: {whose}.")

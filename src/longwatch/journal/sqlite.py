@@ -5,7 +5,7 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -13,13 +13,14 @@ from typing import Any
 import filelock
 
 from longwatch.errors import StoreDamaged, StoreError
+from longwatch.journal.database import Database, Release
 from longwatch.journal.migrations import MIGRATIONS
 
 _BUSY_SECONDS = 60
 _APPLICATION_ID = 0x4C4E4757  # "LNGW"
 
 
-class Sqlite:
+class Sqlite(Database):
     def __init__(self, path: Path, create: bool) -> None:
         self.name = str(path)
         self._path = path.resolve()  # so that every spelling of the path finds the same locks
@@ -54,11 +55,7 @@ class Sqlite:
         [(version,)] = self.run("PRAGMA user_version")
         if self.run("PRAGMA application_id") != [(_APPLICATION_ID,)] and self.run("SELECT 1 FROM sqlite_master"):
             raise StoreError(f"{self.name} is another program's database. Give Longwatch a file of its own.")
-        if version > len(MIGRATIONS):
-            raise StoreError(
-                f"The store {self.name} has format {version}, and this Longwatch reads up to {len(MIGRATIONS)}. "
-                "Upgrade Longwatch."
-            )
+        self.check_format(version, len(MIGRATIONS))
         self.run("PRAGMA journal_mode = WAL")
         for number, statements in enumerate(MIGRATIONS[version:], start=version + 1):
             with self.transaction():
@@ -85,8 +82,7 @@ class Sqlite:
                 raise StoreError(f"The store {self.name} failed: {error}.") from error
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        """All or nothing, and alone among writers. An inner one joins the outer."""
+    def transaction(self, lock: str | None = None) -> Iterator[None]:
         with self._mutex:
             if self._connection and self._connection.in_transaction:
                 yield
@@ -100,8 +96,11 @@ class Sqlite:
                     self._connection.rollback()
                 raise
 
-    def try_lock(self, name: str) -> Callable[[], None] | None:
-        """Take a lock that the operating system frees when this process dies. Returns its release."""
+    def lock(self, name: str, wait: bool = True) -> bool:
+        """A SQLite transaction is the only writer anyway."""
+        return True
+
+    def try_lock(self, name: str, lapses: bool = False) -> Release | None:
         lock = filelock.FileLock(self._locks / hashlib.sha256(name.encode()).hexdigest()[:32], thread_local=False)
         try:
             lock.acquire(blocking=False)
@@ -114,11 +113,6 @@ class Sqlite:
                 held.pop().release()
 
         return release
-
-    def is_locked(self, name: str) -> bool:
-        if release := self.try_lock(name):
-            release()
-        return release is None
 
     def verify(self) -> None:
         [(verdict,), *_] = self.run("PRAGMA integrity_check(1)")

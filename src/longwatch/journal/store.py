@@ -8,21 +8,19 @@ import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
 
-from longwatch.errors import ConfigError, InputError, StoreDamaged, StoreError, UnknownSession, WriterReplaced
+from longwatch.errors import InputError, StoreDamaged, StoreError, UnknownSession, WriterReplaced
 from longwatch.journal import codec
+from longwatch.journal.database import open_database
 from longwatch.journal.events import Event, Opened, Record, Spend
 from longwatch.journal.memories import Memories, session_scope
 from longwatch.journal.presence import Presence
-from longwatch.journal.sqlite import Sqlite
 from longwatch.journal.tallies import Tallies
 from longwatch.text import clean
 
-DEFAULT_LOCATION = ".longwatch/journal.db"
 _PAGE_ROWS = 64
 _SESSION_TABLES = (
     *("events", "mail", "checkpoints", "inbox", "outbox"),
@@ -53,13 +51,6 @@ class Lease:
     release: Callable[[], None]
 
 
-def resolve_location(location: str | os.PathLike[str] | None) -> Path:
-    location = os.fspath(location or os.environ.get("LONGWATCH_STORE") or DEFAULT_LOCATION)
-    if "://" in location or location == ":memory:":
-        raise ConfigError("A store is the path of a SQLite file. URLs and :memory: are not supported.")
-    return Path(location).expanduser()
-
-
 def check_session_id(session_id: str) -> str:
     if not isinstance(session_id, str) or not 0 < len(session_id) <= 500 or not session_id.isprintable():
         raise InputError(f"A session id is 1 to 500 printable characters, not {session_id!r:.80}.")
@@ -67,10 +58,13 @@ def check_session_id(session_id: str) -> str:
 
 
 class Store:
-    """A journal of sessions. `location` defaults to `LONGWATCH_STORE`, else `.longwatch/journal.db`."""
+    """A journal of sessions, in a SQLite file or at a PostgreSQL URL.
+
+    `location` defaults to `LONGWATCH_STORE`, else `.longwatch/journal.db`.
+    """
 
     def __init__(self, location: str | os.PathLike[str] | None = None, create: bool = True) -> None:
-        self.db = Sqlite(resolve_location(location), create)
+        self.db = open_database(location, create)
         self.presence = Presence(self.db)
         self.memories = Memories(self.db)
         self.tallies = Tallies(self.db)
@@ -148,12 +142,19 @@ class Store:
         """Delete a session and those it owns, and overwrite their bytes. Hashed keys and totals stay, for limits."""
         self.require(session)
         with self.db.transaction():
-            members = [session, *self.owned(session)]
-            # Taking a lease writes to the store, so none can be taken between this check and the commit.
+            members = self.freeze(session)
             if running := next(filter(self.db.is_locked, members), None):
                 raise StoreError(f"Session {running!r} is running. Erase it when its turn has ended.")
             self.delete(members)
         self.db.purge()
+
+    def freeze(self, session: str) -> list[str]:
+        """A session and all that it owns. Until this transaction ends, nobody can lease, post to or add to them."""
+        members = [session]
+        for member in members:
+            self.db.run("UPDATE sessions SET fence = fence WHERE id = ?", (member,))
+            members += [id for (id,) in self.db.run("SELECT id FROM sessions WHERE owner = ? ORDER BY id", (member,))]
+        return members
 
     def delete(self, sessions: Sequence[str]) -> None:
         """The rows alone, in the caller's transaction. Use `erase`."""
@@ -191,9 +192,9 @@ class Store:
     def create_owned(self, session: str, owner: str | None, now: float, copy: tuple[str, int] | None) -> None:
         """A new session, which starts as a copy of another's first events if `copy` names it and how many."""
         with self.db.transaction():
-            for name in filter(None, (owner, session)):
-                self._create(name, now)
             source, through = copy or (None, 0)
+            for name in filter(None, (owner, source, session)):
+                self._create(name, now, "UPDATE SET fence = sessions.fence")  # which waits for an erasure
             self.db.run("UPDATE sessions SET owner = ?, last_seq = ? WHERE id = ?", (owner or source, through, session))
             self.db.run(
                 "INSERT INTO events SELECT ?, seq, at, kind, checksum, data FROM events WHERE session = ? AND seq <= ?",
@@ -212,7 +213,7 @@ class Store:
         return [Mail(id, self._decode(session, f"queued input {id}", data, checksum)) for id, data, checksum in rows]
 
     def try_lease(self, session: str, now: float) -> Lease | None:
-        release = self.db.try_lock(session)
+        release = self.db.try_lock(session, lapses=True)
         if release is None:
             return None
         try:
@@ -222,6 +223,10 @@ class Store:
             release()
             raise
         return Lease(session, life, fence, release)
+
+    def holds(self, lease: Lease) -> bool:
+        sql = "SELECT 1 FROM sessions WHERE id = ? AND life = ? AND fence = ?"
+        return bool(self.db.run(sql, (lease.session, lease.life, lease.fence)))
 
     def append(
         self,

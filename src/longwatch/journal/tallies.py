@@ -4,6 +4,7 @@ A session is counted in the commit that ends its run, and a reader counts those 
 insert, so they never wait for each other; now and then one of them merges the newest rows.
 """
 
+import random
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -11,21 +12,22 @@ import msgspec
 
 from longwatch.journal import codec
 from longwatch.journal.counts import KINDS, Counter, Counts, Key, Position, merge
+from longwatch.journal.database import Database
 from longwatch.journal.events import Record
-from longwatch.journal.sqlite import Sqlite
 
 _MERGE_EVERY_ROWS = 32
-_SESSIONS_A_TRANSACTION = 200
+_SESSIONS_A_TRANSACTION = 50  # their writers wait for it
 _EVENTS = (
     "SELECT seq, at, data, checksum FROM events WHERE session = ? AND seq > ? AND seq <= ? "
     f"AND kind IN ({', '.join(map(repr, KINDS))}) ORDER BY seq"
 )
 _PAGE_EVENTS = 1_000
+_chance = random.SystemRandom()  # which leaves a seeded program's sequence alone
 _counts = msgspec.json.Decoder(Counts)
 
 
 class Tallies:
-    def __init__(self, db: Sqlite) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
     def count(self, session: str) -> None:
@@ -58,26 +60,27 @@ class Tallies:
         return counter
 
     def add(self, key: Key, counts: Counts) -> None:
-        if (id := self._insert(key, counts)) % _MERGE_EVERY_ROWS == 0:
+        self._insert(key, counts)
+        if _chance.randrange(_MERGE_EVERY_ROWS) == 0 and self._db.lock("tallies", wait=False):
             merged: defaultdict[Key, Counts] = defaultdict(dict)
             for hour, model, version, data in self._db.run(
-                "DELETE FROM tallies WHERE hour IN (SELECT hour FROM tallies WHERE id > ?) "
+                "DELETE FROM tallies WHERE hour IN (SELECT hour FROM tallies ORDER BY id DESC LIMIT ?) "
                 "RETURNING hour, model, version, counts",
-                (id - 2 * _MERGE_EVERY_ROWS,),
+                (4 * _MERGE_EVERY_ROWS,),
             ):
                 merge(merged[hour, model, version], _counts.decode(data))
             for each in merged.items():
                 self._insert(*each)
 
-    def _insert(self, key: Key, counts: Counts) -> int:
-        sql = "INSERT INTO tallies (hour, model, version, counts) VALUES (?, ?, ?, ?) RETURNING id"
-        return int(self._db.run(sql, (*key, msgspec.json.encode(counts).decode()))[0][0])
+    def _insert(self, key: Key, counts: Counts) -> None:
+        sql = "INSERT INTO tallies (hour, model, version, counts) VALUES (?, ?, ?, ?)"
+        self._db.run(sql, (*key, msgspec.json.encode(counts).decode()))
 
     def catch_up(self) -> None:
         """Count the sessions that are running, or that died while they were."""
         sessions = [id for (id,) in self._db.run("SELECT id FROM sessions WHERE uncounted = 1")]
         for start in range(0, len(sessions), _SESSIONS_A_TRANSACTION):
-            with self._db.transaction():
+            with self._db.transaction(lock="tallies"):
                 for session in sessions[start : start + _SESSIONS_A_TRANSACTION]:
                     self.count(session)
 

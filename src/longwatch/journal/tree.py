@@ -28,7 +28,7 @@ def any_running(store: Store, sessions: Sequence[str]) -> bool:
 
 def adopt(store: Store, child: str, parent: str, root: str, most: int, now: float) -> bool:
     """Create a subagent's session, unless the tree already has `most` of them."""
-    with store.db.transaction():
+    with store.db.transaction(lock=f"tree {root}"):
         if store.head(child)[0]:
             return True
         if store.db.run("SELECT COUNT(*) FROM sessions WHERE root = ?", (root,))[0][0] >= most:

@@ -65,7 +65,7 @@ class Memory(Extension):
         folder = _Folder(self, log.store.memories, scope, secrets, space.chars)
         log.commit()
         # A refusal rolls this back. Earlier results are on record by now, so only the latest write can come again.
-        with log.store.db.transaction():
+        with log.store.db.transaction(lock=f"memory {scope}"):
             if command.command == "view" or log.store.memories.note_write(
                 log.session_id, digest(log.life, call.seq, call.id)
             ):

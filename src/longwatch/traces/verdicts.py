@@ -8,6 +8,7 @@ from longwatch.journal.counts import Position
 from longwatch.journal.events import Gated, ToolFinished
 from longwatch.journal.inbox import checked_name
 from longwatch.journal.store import Store
+from longwatch.text import clean
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ def give_verdict(store: Store, session_id: str, seq: int, verdict: str, *, by: s
     """It replaces any earlier verdict on that event, and counts in the hour of the event."""
     given = Verdict(verdict, checked_name(by), time.time())
     with store.db.transaction():
+        store.freeze(clean(session_id))
         if not 0 < seq <= store.require(session_id):
             raise DecisionError(f"Session {session_id!r} has no event {seq}.")
         name, allowed, at = _subject(store, session_id, seq)

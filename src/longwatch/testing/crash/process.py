@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from longwatch.errors import ConfigError
 from longwatch.journal.events import Actor, Received
+from longwatch.journal.sqlite import Sqlite
 from longwatch.testing.simulator import Simulator
 from longwatch.testing.simulator.script import Responder
 
@@ -98,9 +99,10 @@ class _Player:
             os.kill(os.getpid(), signal.SIGKILL)
 
     def _play(self, agent: "Agent") -> None:
-        if not Path(agent.store.db.identity).is_relative_to(self.folder):
+        db = agent.store.db
+        if not (isinstance(db, Sqlite) and Path(db.identity).is_relative_to(self.folder)):
             raise ConfigError("The agent's store must be in the folder given to build, so that each run starts empty.")
-        watch_writes(agent.store.db, self._on_write)
+        watch_writes(db, self._on_write)
         session = agent.session("crash-test", actor=self.scenario.actor)
         steps, crash, ending = self.scenario.steps, self.crash, self.ending
 
