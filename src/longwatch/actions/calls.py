@@ -15,7 +15,7 @@ from longwatch.engine.effects import Flow, Job, RunJobs, Show, Sleep
 from longwatch.engine.log import Log
 from longwatch.errors import StoreError
 from longwatch.journal import ledger
-from longwatch.journal.events import ToolFinished
+from longwatch.journal.events import Recovered, ToolFinished
 from longwatch.journal.store import Lease
 from longwatch.tools.errors import ToolError
 
@@ -125,6 +125,7 @@ class Calls:
 
     def _recover(self, call: OpenCall) -> Flow[Admitted | None]:
         """The intent is on record, and the outcome is not."""
+        self.record.log.add(Recovered(call.id))
         if self._ended_unobserved(call):
             return None
         try:

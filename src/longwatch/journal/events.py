@@ -330,6 +330,12 @@ class ToolRetried(Event, tag="tool_retried"):
     may_have_run: bool = False
 
 
+class Recovered(Event, tag="recovered"):
+    """A later run found a call's intent with no outcome: the run that made it had died, or been cancelled."""
+
+    call_id: str
+
+
 class Identified(Event, tag="identified"):
     customer: str | None  # None: several matched
     how: str

@@ -18,6 +18,7 @@ _EVENTS: dict[type[ev.Event], tuple[tuple[str, ...], tuple[str, ...]]] = {
     ev.SummaryFailed: ((), ("message",)),
     ev.Gated: (("verdict", "gates"), ("reason",)),
     ev.ToolRetried: (("may_have_run",), ("message",)),
+    ev.Recovered: (("call_id",), ()),
     ev.Decided: (("item_id", "verdict"), ("by", "note")),
     ev.EscalationAsked: (("trigger", "form"), ("reason",)),
     ev.MediaDropped: ((), ("reason",)),

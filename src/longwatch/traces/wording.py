@@ -53,6 +53,8 @@ def describe(event: ev.Event, seq: int, known: dict[str, Any]) -> Words:
             return Words("tool", _join(f"{event.name} called", event.actor and f"by {event.actor.id}"), arguments)
         case ev.ToolRetried():
             return Words("warning", _join(f"{tool} retried", event.may_have_run and "it may have run"), event.message)
+        case ev.Recovered():
+            return Words("warning", f"{tool} was under way when its run stopped", "")
         case ev.Gated():
             title = _join(f"Gate: {event.name} {_GATE_VERDICTS[event.verdict]}", ", ".join(event.gates))
             return Words("warning", title, _lines(arguments, event.reason))

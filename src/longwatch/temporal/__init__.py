@@ -1,0 +1,1 @@
+"""Running sessions on a fleet of Temporal workers."""
