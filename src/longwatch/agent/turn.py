@@ -143,16 +143,22 @@ class Run:
     def _is_queued(self, input_id: str) -> bool:
         return any(isinstance(event, Received) and event.input_id == input_id for _, event in self.log.mail())
 
-    def _resume(self) -> Flow[Outcome]:
+    def _reopen(self, has_news: bool = False) -> Flow[None]:
+        """Take in what people have decided, and set the last turn going again if it has anything left to do."""
         log = self.log
         state = log.refresh()
         yield from decisions.catch_up(self._record, self.deps)
         self._take_mail(start_turn=False)
         seen, ended = state.oversight, state.turn.ended
-        has_news = (yield from self._wake()) or state.deferred or seen.asked or (seen.news and not seen.holder)
+        is_due = (yield from self._wake()) or state.deferred or seen.asked
+        is_due = is_due or ((has_news or seen.news) and not seen.holder)
         has_failed = ended and ended.error and self.agent.resumes_failures
-        if not state.turn.running and state.current and (has_news or has_failed):
+        if not state.turn.running and state.current and (is_due or has_failed):
             log.add(Resumed())
+
+    def _resume(self) -> Flow[Outcome]:
+        yield from self._reopen()
+        log, state = self.log, self.log.state
         while True:
             if state.turn.running:
                 yield from self._turn()

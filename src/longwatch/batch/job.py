@@ -1,5 +1,6 @@
 """An extraction job. Its name finds it again, so running it again after any stop goes on from where it was."""
 
+import contextlib
 import datetime
 import os
 from collections import deque
@@ -23,7 +24,7 @@ from longwatch.clock import Clock, SystemClock
 from longwatch.engine.catalog import Catalog
 from longwatch.engine.drivers import drive
 from longwatch.engine.effects import Flow, Show
-from longwatch.errors import ConfigError
+from longwatch.errors import ConfigError, JobStopped
 from longwatch.journal.ledger import digest
 from longwatch.journal.reviews import Queued
 from longwatch.journal.store import Store, check_session_id
@@ -82,17 +83,52 @@ class Extraction:
         progress: Progress | None = None,
     ) -> JobReport:
         """Returns when every input is valid, in review or unreadable. Raises JobStopped if the API will not go on."""
+        due = self.due(deadline)
+        with self._items.alone():
+            self._add(inputs)
+            for seconds, _ in self._pauses(due, progress or (lambda done, total: None)):
+                self.clock.sleep(seconds)
+        return self.report(missed_deadline=due is not None and self.clock.now() > due)
+
+    def due(self, deadline: datetime.datetime | float | None) -> float | None:
         due = deadline.timestamp() if isinstance(deadline, datetime.datetime) else deadline
         if due is not None and not (isinstance(due, int | float) and due > self.clock.now() - _YEAR_SECONDS):
             raise ConfigError(f"A deadline is a datetime or a Unix time, not a duration: {deadline!r}.")
-        with self._items.alone():
-            self._items.open(digest(self._form.schema, self._instructions), to_json(self._form.schema))
-            self._items.add(read_documents(inputs))
-            try:
-                self._work(due, progress or (lambda done, total: None))
-            except Refused as refused:
-                raise stopped(refused.fault) from None
-        return self.report(missed_deadline=due is not None and self.clock.now() > due)
+        return due
+
+    def try_add(self, inputs: str | os.PathLike[str] | Iterable[Document]) -> bool:
+        """Store inputs for `advance`. False, with none of them read, while someone else is running the job."""
+        with self._unless_running() as is_ours:
+            if is_ours:
+                self._add(inputs)
+            return is_ours
+
+    def advance(self, due: float | None, live: bool) -> tuple[float, bool] | None:
+        """`run` up to its next pause. Returns the seconds to wait and the next call's `live`, or None when done."""
+        with self._unless_running() as is_ours:
+            if not is_ours:
+                return min(self._poll_seconds, 5.0), live
+            self._add(())
+            return next(self._pauses(due, lambda done, total: None, live), None)
+
+    @contextlib.contextmanager
+    def _unless_running(self) -> Iterator[bool]:
+        with contextlib.ExitStack() as stack:
+            is_ours = False
+            with contextlib.suppress(JobStopped):
+                stack.enter_context(self._items.alone())
+                is_ours = True
+            yield is_ours
+
+    def _add(self, inputs: str | os.PathLike[str] | Iterable[Document]) -> None:
+        self._items.open(digest(self._form.schema, self._instructions), to_json(self._form.schema))
+        self._items.add(read_documents(inputs))
+
+    def _pauses(self, due: float | None, progress: Progress, live: bool = False) -> Iterator[tuple[float, bool]]:
+        try:
+            yield from self._work(due, progress, live)
+        except Refused as refused:
+            raise stopped(refused.fault) from None
 
     def _specs(self) -> list[Spec]:
         def flow() -> Flow[None]:
@@ -101,11 +137,11 @@ class Extraction:
 
         return [spec for spec in drive(flow(), self._client, self.clock) if isinstance(spec, Spec)]
 
-    def _work(self, deadline: float | None, progress: Progress) -> None:
+    def _work(self, deadline: float | None, progress: Progress, live: bool) -> Iterator[tuple[float, bool]]:
         items, api = self._items, Api(self._client, self.store, self.clock)
         attempts = Attempts(self._form, self._specs(), self._instructions, self._retries, self._max_tokens)
         batches = Submissions(items, attempts, api, self._catalog, self.clock, self._batch_size)
-        live = not self._catalog.platform.models_api  # Bedrock and Vertex have no Message Batches either
+        live = live or not self._catalog.platform.models_api  # Bedrock and Vertex have no Message Batches either
         while True:
             counts = items.counts()
             left, total = counts.get("queued", 0) + counts.get("submitted", 0), sum(counts.values())
@@ -121,7 +157,7 @@ class Extraction:
                 batches.send()
             batches.collect(cancel=live)
             if items.open_submissions():
-                self.clock.sleep(min(self._poll_seconds, 5.0) if live else self._poll_seconds)
+                yield min(self._poll_seconds, 5.0) if live else self._poll_seconds, live
 
     def _must_go_live(self, left: int, seconds: float) -> bool:
         needed = self._live_seconds * -(-left // self._live_workers)

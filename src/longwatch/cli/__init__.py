@@ -19,6 +19,7 @@ from longwatch.cli.stale import stale
 from longwatch.cli.stats import stats, verdict
 from longwatch.cli.trace import trace
 from longwatch.cli.watch import watch
+from longwatch.cli.worker import worker
 from longwatch.errors import LongwatchError
 
 __all__ = ["app", "main"]
@@ -44,6 +45,7 @@ app.command()(stale)
 app.command()(calibrate)
 app.command()(route)
 app.command()(watch)
+app.command()(worker)
 app.add_typer(evaluation, name="eval")
 app.add_typer(inbox, name="inbox")
 app.add_typer(review, name="review")

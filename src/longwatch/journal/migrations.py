@@ -229,4 +229,35 @@ MIGRATIONS: list[list[str]] = [
         "CREATE INDEX reviews_by_source ON reviews (source, state, reason, place, id)",
         "CREATE INDEX reviews_open ON reviews (reason, place, id) WHERE state = 'open'",
     ],
+    [
+        # Only for the sessions that Temporal's workers run. Temporal knows a session by its life, never by its id.
+        "ALTER TABLE sessions ADD COLUMN task_queue TEXT",
+        "ALTER TABLE sessions ADD COLUMN reported_seq BIGINT NOT NULL DEFAULT 0",  # turns up to here have outcomes
+        "ALTER TABLE sessions ADD COLUMN reports BIGINT NOT NULL DEFAULT 0",  # what waiting clients watch
+        "CREATE INDEX sessions_by_life ON sessions (life) WHERE task_queue IS NOT NULL",
+        """CREATE TABLE wakes (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            session TEXT NOT NULL,
+            life TEXT NOT NULL,
+            task_queue TEXT NOT NULL,
+            due_at DOUBLE PRECISION NOT NULL
+        )""",
+        "CREATE INDEX wakes_by_session ON wakes (session)",
+        """CREATE TABLE requests (
+            session TEXT NOT NULL,
+            id TEXT NOT NULL,
+            checksum BIGINT, -- of the message; NULL asks to resume
+            after_seq BIGINT NOT NULL,
+            outcome BIGINT,
+            PRIMARY KEY (session, id)
+        )""",
+        """CREATE TABLE outcomes (
+            id INTEGER PRIMARY KEY AUTOINCREMENT,
+            session TEXT NOT NULL,
+            asked INTEGER NOT NULL,
+            unsent INTEGER NOT NULL, -- to the worker's callback
+            data BLOB NOT NULL
+        )""",
+        "CREATE INDEX outcomes_by_session ON outcomes (session, id)",
+    ],
 ]

@@ -15,7 +15,7 @@ import msgspec
 from longwatch.errors import InputError, StoreDamaged, StoreError, UnknownSession, WriterReplaced
 from longwatch.journal import codec
 from longwatch.journal.database import open_database
-from longwatch.journal.events import Event, Opened, Record, Spend
+from longwatch.journal.events import Decided, Event, Opened, Pinned, Record, Spend, Unpinned
 from longwatch.journal.memories import Memories, session_scope
 from longwatch.journal.presence import Presence
 from longwatch.journal.tallies import Tallies
@@ -25,6 +25,7 @@ _PAGE_ROWS = 64
 _SESSION_TABLES = (
     *("events", "mail", "checkpoints", "inbox", "outbox"),
     *("prefixes", "memory_writes", "silences", "verdicts"),
+    *("wakes", "requests", "outcomes"),
 )
 _RANKS = {"high": 0, "normal": 1, "low": 2}
 _NOTICE_GRACE_SECONDS = 30  # the run that opened an item sends its notice; others do only if it has died
@@ -185,7 +186,7 @@ class Store:
     def _create(self, session: str, now: float, if_there: str = "NOTHING") -> list[Any]:
         return self.db.run(
             "INSERT INTO sessions (id, life, created_at, updated_at, listed_at, fence) VALUES (?, ?, ?, ?, ?, 1) "
-            f"ON CONFLICT (id) DO {if_there} RETURNING life, fence",
+            f"ON CONFLICT (id) DO {if_there} RETURNING life, fence, task_queue, root",
             (session, uuid.uuid4().hex, now, now, now),
         )
 
@@ -205,8 +206,23 @@ class Store:
         """Durably leave an event for the session's writer. Needs no lease."""
         data, checksum = codec.encode(event)
         with self.db.transaction():
-            self._create(session, now, "UPDATE SET listed_at = excluded.listed_at")  # so that retention spares it
+            task_queue, root = self.touch(session, now)
             self.db.run("INSERT INTO mail (session, checksum, data) VALUES (?, ?, ?)", (session, checksum, data))
+            if (task_queue and not isinstance(event, Pinned | Unpinned)) or (root and isinstance(event, Decided)):
+                self.wake(root or session)
+
+    def touch(self, session: str, now: float) -> tuple[str | None, str | None]:
+        """Create the session, or have retention spare it. Returns its task queue and its root."""
+        [(_, _, task_queue, root)] = self._create(session, now, "UPDATE SET listed_at = excluded.listed_at")
+        return task_queue, root
+
+    def wake(self, session: str) -> None:
+        """If Temporal's workers run this session, leave a row that one of them turns into a signal."""
+        self.db.run(
+            "INSERT INTO wakes (session, life, task_queue, due_at) "
+            "SELECT id, life, task_queue, 0 FROM sessions WHERE id = ? AND task_queue IS NOT NULL",
+            (session,),
+        )
 
     def mail(self, session: str) -> list[Mail]:
         rows = self.db.run("SELECT id, data, checksum FROM mail WHERE session = ? ORDER BY id", (session,))
@@ -218,7 +234,7 @@ class Store:
             return None
         try:
             with self.db.transaction():
-                [(life, fence)] = self._create(session, now, "UPDATE SET fence = sessions.fence + 1")
+                [(life, fence, *_)] = self._create(session, now, "UPDATE SET fence = sessions.fence + 1")
         except BaseException:
             release()
             raise
