@@ -5,7 +5,8 @@
 
 `plain` and `aplain` are the SDK's sync and async loops, and `middleware` and `amiddleware` are those loops through
 `lw.Middleware`. `effects` is `send` with a tool that has effects and no gates, and `gated` adds a key, a limit
-with a total and an escalation. `--gates` compares those three at 500 steps.
+with a total and an escalation. `--gates` compares those three at 500 steps. `postgres` is `send` with its store on a
+throwaway PostgreSQL server, whose own CPU is not counted.
 
 Each run has a fresh process, and the simulator has another, so that its CPU and memory are not counted.
 """
@@ -22,7 +23,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -34,6 +35,7 @@ from rich.table import Column, Table
 
 import longwatch as lw
 from longwatch.testing import Reply, Simulator, call, say
+from longwatch.testing.servers import PostgresServer
 
 PLAIN = ("plain", "aplain")
 MIDDLEWARE = ("middleware", "amiddleware")
@@ -189,7 +191,7 @@ def make_client(driver: str, url: str, **options: Any) -> Any:
     return kind(base_url=url, api_key="dummy", **options)
 
 
-def make_agent(driver: str, url: str, store: Path, orders: Orders, steps: int) -> lw.Agent:
+def make_agent(driver: str, url: str, store: Path | str, orders: Orders, steps: int) -> lw.Agent:
     gated = driver == "gated"
     gates: dict[str, Any] = {"key": ["number"], "limit": lw.Limit("number", total=10**15)} if gated else {}
     return lw.Agent(
@@ -210,7 +212,7 @@ def agent_turn(driver: str, session: Any, runner: asyncio.Runner) -> str | None:
         return last
 
     match driver:
-        case "send" | "effects" | "gated":
+        case "send" | "effects" | "gated" | "postgres":
             outcome = session.send(TASK)
         case "asend":
             outcome = runner.run(session.asend(TASK))
@@ -222,11 +224,11 @@ def agent_turn(driver: str, session: Any, runner: asyncio.Runner) -> str | None:
     return str(outcome.text or outcome.error)
 
 
-def measure(driver: str, sessions: list[int], url: str) -> Run:
+def measure(driver: str, sessions: list[int], url: str, database: str | None) -> Run:
     """Run the sessions in turn. The first is the warm-up, and is not timed."""
     orders, steps = Orders(), sessions[-1]
     with tempfile.TemporaryDirectory() as folder, asyncio.Runner() as runner:
-        store = Path(folder) / "journal.db"
+        store = database or Path(folder) / "journal.db"
         middleware = lw.Middleware(store=store) if driver in MIDDLEWARE else None
         client = make_client(driver, url, **({"middleware": [middleware]} if middleware else {}))
         agent = None if driver in LOOPS else make_agent(driver, url, store, orders, steps)
@@ -256,14 +258,18 @@ def measure(driver: str, sessions: list[int], url: str) -> Run:
             reopen_ms = 1000 * (time.perf_counter() - start)
         if found != steps:
             raise RuntimeError(f"the reopened session has {found} steps, not {steps}")
-        return Run(driver, steps, cpu_ms, memory_mb, store_bytes / orders.content_bytes, reopen_ms)
+        return Run(driver, steps, cpu_ms, memory_mb, store_bytes / orders.content_bytes or None, reopen_ms)
 
 
 def run(driver: str, steps: int) -> Run:
     print(f"{driver}, {steps:,} steps", file=sys.stderr)
     sessions = [WARM_UP_STEPS] + [steps] * max(1, MIN_MEASURED_STEPS // steps)
-    with simulator_process(sessions) as url, ProcessPoolExecutor(1, mp_context=SPAWN) as pool:
-        return pool.submit(measure, driver, sessions, url).result()
+    with (
+        PostgresServer() if driver == "postgres" else nullcontext() as server,
+        simulator_process(sessions) as url,
+        ProcessPoolExecutor(1, mp_context=SPAWN) as pool,
+    ):
+        return pool.submit(measure, driver, sessions, url, server.url if server else None).result()
 
 
 def ratio(value: float, base: Run | None, field: str = "cpu_ms_per_step") -> str:
@@ -317,7 +323,7 @@ def main() -> None:
         "--steps", type=int, nargs="+", help="session lengths; default 10 500 5000, or 500 with --gates"
     )
     which = parser.add_mutually_exclusive_group()
-    which.add_argument("--drivers", nargs="+", choices=[*DRIVERS, "effects", "gated"], default=DRIVERS)
+    which.add_argument("--drivers", nargs="+", choices=[*DRIVERS, "effects", "gated", "postgres"], default=DRIVERS)
     which.add_argument("--gates", action="store_true", help="measure what gates add")
     parser.add_argument("--repeats", type=int, default=1, help="report the median of this many runs")
     parser.add_argument("--json", action="store_true", help="print the runs as JSON")
