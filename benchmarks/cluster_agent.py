@@ -37,7 +37,8 @@ def refund_cheque(order: str, amount: int, call: lw.Call) -> Any:
 agent = lw.Agent(
     "claude-sonnet-5-6",
     tools=[refund_card, refund_cheque],
-    # The key is a dummy, from which the model's log learns who asked.
-    client=anthropic.AsyncAnthropic(base_url=SETTINGS["model"], api_key=SETTINGS["name"]),
+    client=anthropic.AsyncAnthropic(
+        base_url=SETTINGS["model"], api_key="simulated-key", default_headers={"x-worker": SETTINGS["name"]}
+    ),
     store=SETTINGS["store"],
 )

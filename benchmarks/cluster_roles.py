@@ -66,7 +66,7 @@ def model(folder: Path, _run: Entry) -> None:
             if "did nothing" in str(result["content"]):
                 blocks = (block for message in request.messages for block in message["content"])
                 wanted += [(b["name"], b["input"]) for b in blocks if b.get("id") == result["tool_use_id"]]
-        worker, session, ids = request.headers["x-api-key"], seen[0][0], [f"{s}/{n}" for s, n, *_ in seen]
+        worker, session, ids = request.headers["x-worker"], seen[0][0], [f"{s}/{n}" for s, n, *_ in seen]
         write(folder, "model", worker=worker, session=session, seen=ids, step=len(request.messages), last=not wanted)
         trap.enter(worker, session)
         time.sleep(0.2)
