@@ -142,8 +142,9 @@ def test_erasing_a_job_erases_its_fields_and_corrections(sim):
     reviews.decide(reviews.waiting()[0].id, "corrected", by="dana", value="zq-private")
     job.erase()
     assert reviews.counts() == {}
-    store = Path(job.store.db.name)
-    job.store.close()
-    assert b"zq-private" not in store.read_bytes()
+    assert not job.store.db.run("SELECT id FROM reviews")
+    if (store := Path(job.store.db.name)).is_file():  # PostgreSQL keeps dead rows' bytes until it vacuums
+        job.store.close()
+        assert b"zq-private" not in store.read_bytes()
     with pytest.raises(lw.InputError, match="has not been run"):
         job.queue_review()
