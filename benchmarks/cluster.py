@@ -6,13 +6,12 @@ It starts its own servers on loopback, so it needs `postgres` and `temporal` ins
 each wave meets one fault. The seed fixes the orders, the staff's choices, the order of the faults and how far into its
 wave each one strikes; the system's scheduling still varies. `cluster_check.py` judges the logs.
 
-It exits with 1 if the checker finds a problem or, except with `--short`, a killed worker's turn waits over 30 s.
+It exits with 1 if the checker finds a problem. Except with `--short`, a wait of over 30 s after a kill is one.
 """
 
 import argparse
 import contextlib
 import json
-import os
 import random
 import signal
 import subprocess
@@ -24,6 +23,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import cluster_check
+import cluster_usage
 from cluster_files import Entry, Trap, read, write
 from cluster_roles import MESSAGES_A_SESSION
 
@@ -63,10 +63,11 @@ class Cluster:
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
         self._workers = 0
 
-    def start(self, name: str, *arguments: str, **environment: str) -> None:
+    def start(self, name: str, *arguments: str, **settings: str) -> None:
+        environment = TemporalServer.environment() | settings
         with (self.folder / f"{name}.out").open("wb") as output:
             process = self.processes[name] = subprocess.Popen(
-                [sys.executable, *arguments], stdout=output, stderr=output, cwd=HERE, env=os.environ | environment
+                [sys.executable, *arguments], stdout=output, stderr=output, cwd=HERE, env=environment
             )
         self._stack.callback(process.wait)
         self._stack.callback(process.kill)
@@ -145,7 +146,7 @@ class Cluster:
 
         def is_quiet() -> bool:
             logs = cluster_check.load(self.folder)
-            return time.time() > max(entry["at"] for entry in logs["model"] + logs["staff"]) + 3
+            return all(entry["at"] < time.time() - 3 for entry in logs["model"] + logs["staff"])
 
         def is_settled() -> bool:
             problems = cluster_check.problems(cluster_check.load(self.folder) | {"ending": [self.ending()]})
@@ -165,7 +166,8 @@ def play(cluster: Cluster, seed: int, sessions: int, short: bool) -> None:
     folder, rng = cluster.folder, random.Random(seed)
     names = SHORT if short else rng.sample(list(FAULTS), len(FAULTS))
     places = {"store": cluster.postgres.url, "temporal": cluster.temporal.address, "task_queue": TASK_QUEUE}
-    write(folder, "run", seed=seed, sessions=sessions, limit=LIMIT, faults=names, **places)
+    promises = {"limit": LIMIT, "target_seconds": None if short else TARGET_SECONDS}  # tests are not timed
+    write(folder, "run", seed=seed, sessions=sessions, faults=names, **promises, **places)
     for role in ("bank", "model", "staff", "sender"):
         cluster.start(role, "cluster_roles.py", role, str(folder))
     cluster.wait("the bank and the model", lambda: len(read(folder, "addresses")) == 2)
@@ -186,18 +188,18 @@ def play(cluster: Cluster, seed: int, sessions: int, short: bool) -> None:
 
 
 def run(folder: Path, seed: int, sessions: int, short: bool, most_seconds: float) -> dict[str, Any]:
-    stuck = []
+    stuck, usage = [], None
     with contextlib.ExitStack() as stack:
         cluster = Cluster(folder, stack, most_seconds)
+        before = cluster_usage.postgres(cluster.postgres.url)
         try:
             play(cluster, seed, sessions, short)
+            usage = cluster_usage.per_session(cluster.postgres.url, before, cluster.temporal.address, sessions)
         except Stuck as error:
             stuck = [f"stuck: {error}"]
         write(folder, "ending", **cluster.ending())
     result = cluster_check.report(cluster_check.load(folder))
-    slowest = result["seconds_from_kill"]["servers_up"].get("most", 0)
-    slow = [f"slow: a turn went on {slowest} s after a kill"] if slowest > TARGET_SECONDS and not short else []
-    return result | {"problems": [*stuck, *slow, *result["problems"]]}
+    return result | {"problems": [*stuck, *result["problems"]], "use_a_session": usage}
 
 
 def main() -> int:

@@ -44,7 +44,10 @@ def _money(logs: Logs) -> Iterator[str]:
     asked = {_request(entry): entry for entry in _of(logs, "sender", "sent")}
     payments = _of(logs, "bank", "paid")
     times_paid = Counter(payment["order"] for payment in payments)
-    approved, denied = ({_request(e) for e in logs["staff"] if e["verdict"] == v} for v in ("approved", "denied"))
+    approved, denied = (
+        {_request(entry): entry["at"] for entry in logs["staff"] if entry["verdict"] == verdict}
+        for verdict in ("approved", "denied")
+    )
     waiting = set(map(_request, logs["ending"][-1]["inbox"]))
     yield from (f"repeated: {order} was paid {n} times" for order, n in times_paid.items() if n > 1)
 
@@ -55,7 +58,7 @@ def _money(logs: Logs) -> Iterator[str]:
             yield f"unasked: {request} was paid {payment['amount']}"
         elif request in denied:
             yield f"denied: {request} was paid all the same"
-        elif request not in approved:
+        elif request not in approved or payment["at"] < approved[request]:
             unapproved[asked[request]["customer"]] += payment["amount"]
     for customer, total in unapproved.items():
         if total > logs["run"][0]["limit"]:
@@ -119,8 +122,14 @@ def _faults(logs: Logs) -> Iterator[str]:
             yield f"idle fault: no turn was taken over during {fault['name']}"
 
 
+def _delays(logs: Logs) -> Iterator[str]:
+    target, slowest = logs["run"][0]["target_seconds"], max(recoveries(logs)["servers_up"], default=0)
+    if target and slowest > target:
+        yield f"slow: a turn went on {slowest:.1f} s after a kill"
+
+
 def problems(logs: Logs) -> list[str]:
-    return [*_money(logs), *_messages(logs), *_endings(logs), *_faults(logs)]
+    return [*_money(logs), *_messages(logs), *_endings(logs), *_faults(logs), *_delays(logs)]
 
 
 def recoveries(logs: Logs) -> dict[str, list[float]]:
@@ -148,6 +157,7 @@ def report(logs: Logs) -> Entry:
         "sessions": Counter(ending["statuses"].values()),
         "messages": len(sent),
         "orders_asked_for_again": sum(len(asks) > 1 for asks in _by("order", list(sent.values())).values()),
+        "model_requests": len(logs["model"]),
         "payments": len(_of(logs, "bank", "paid")),
         "staff": Counter(entry["verdict"] for entry in logs["staff"]),
         "left_in_inbox": Counter(item["kind"] for item in ending["inbox"]),

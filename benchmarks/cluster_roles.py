@@ -1,6 +1,7 @@
 """Everyone around the workers in the fault run: bank, model, sender and staff. Each is a process with its own log."""
 
 import asyncio
+import contextlib
 import json
 import random
 import re
@@ -40,9 +41,10 @@ def bank(folder: Path, _run: Entry) -> None:
                 time.sleep(0.05)
             else:
                 write(folder, "bank", kind="looked_up", **request)
-            self.send_response_only(200)
-            self.end_headers()
-            self.wfile.write(json.dumps("Paid." if request["order"] in orders else None).encode())
+            with contextlib.suppress(ConnectionError):  # the worker has been killed
+                self.send_response_only(200)
+                self.end_headers()
+                self.wfile.write(json.dumps("Paid." if request["order"] in orders else None).encode())
 
     class Bank(ThreadingHTTPServer):
         request_queue_size = 1_024
@@ -116,7 +118,12 @@ async def _send(folder: Path, run: Entry) -> None:
             unanswered.append(id)
             while unanswered and (is_patient or n == MESSAGES_A_SESSION):
                 outcome = await insist(session.outcome, id := unanswered.pop(0))
-                write(folder, "sender", kind="outcome", session=name, id=id, status=outcome.status, text=outcome.text)
+                seen = {
+                    "status": outcome.status,
+                    "text": outcome.text,
+                    "error": outcome.error and outcome.error.message,
+                }
+                write(folder, "sender", kind="outcome", session=name, id=id, **seen)
 
     async with asyncio.TaskGroup() as group:
         begun = 0
@@ -147,10 +154,10 @@ def staff(folder: Path, run: Entry) -> None:
 
     while not read(folder, "closing"):
         for item in inbox.items(limit=100_000):
-            order = (item.arguments or {})["order"]
+            order, began = (item.arguments or {})["order"], time.time()  # no payment may come before its approval
             try:
                 if verdict := decide(item, order):
-                    write(folder, "staff", verdict=verdict, session=item.session_id, order=order)
+                    write(folder, "staff", at=began, verdict=verdict, session=item.session_id, order=order)
             except (lw.DecisionError, lw.StoreError) as error:  # such as "it is still running": look again later
                 write(folder, "refusals", item=item.id, error=str(error))
         time.sleep(1)

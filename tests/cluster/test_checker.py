@@ -33,7 +33,7 @@ def logs():
     """X is asked for twice, Y is approved, Z is denied and W waits. The worker w1 dies just after it has paid X."""
     first = [*sent("a1", "X", 60), *sent("a2", "Y", 70)]
     return {
-        "run": [{"at": 0, "seed": 1, "sessions": 2, "limit": 100, "faults": ["kill"]}],
+        "run": [{"at": 0, "seed": 1, "sessions": 2, "limit": 100, "target_seconds": 30, "faults": ["kill"]}],
         "sender": [*first, *sent("b1", "X", 60), *sent("b2", "Z", 80), *sent("b3", "W", 90)],
         "model": [
             asked(1, ["a1"], 1, last=False, worker="w1"),
@@ -44,8 +44,8 @@ def logs():
         ],
         "bank": [paid(2, "a", "X", 60, "w1"), paid(17, "a", "Y", 70)],
         "staff": [
-            {"verdict": "approved", "session": "a", "order": "Y"},
-            {"verdict": "denied", "session": "b", "order": "Z"},
+            {"at": 16, "verdict": "approved", "session": "a", "order": "Y"},
+            {"at": 41, "verdict": "denied", "session": "b", "order": "Z"},
         ],
         "rejected": [],
         "faults": [{"name": "kill", "kind": "kill", "worker": "w1", "at": 3, "until": 3}],
@@ -62,6 +62,7 @@ DOCTORED = [
     ("repeated", lambda logs: logs["bank"].append(paid(20, "b", "X", 60))),
     ("limit", lambda logs: logs["staff"].pop(0)),
     ("limit", lambda logs: logs["bank"].append(paid(20, "b", "W", 90))),
+    ("limit", lambda logs: logs["staff"][0].update(at=18)),
     ("denied", lambda logs: logs["bank"].append(paid(20, "b", "Z", 80))),
     ("unasked", lambda logs: logs["bank"][1].update(amount=700)),
     ("unasked", lambda logs: logs["bank"].append(paid(20, "a", "V", 1))),
@@ -81,6 +82,7 @@ DOCTORED = [
     ("ending", lambda logs: logs["ending"][0]["statuses"].update(b="answered")),
     ("incomplete", lambda logs: logs["run"][0].update(sessions=3)),
     ("incomplete", lambda logs: logs["faults"].clear()),
+    ("slow", lambda logs: logs["model"].append(asked(34, ["b1"], 1))),
     ("idle fault", lambda logs: logs["faults"][0].update(at=0.5)),
     ("idle fault", lambda logs: logs["faults"][0].update(worker="w3")),
     ("idle fault", lambda logs: logs["faults"][0].update(kind="pause", until=14)),
