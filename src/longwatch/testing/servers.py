@@ -44,6 +44,10 @@ class _Server(ABC):
     @abstractmethod
     def _is_ready(self) -> bool: ...
 
+    @staticmethod
+    def environment() -> dict[str, str]:
+        return dict(os.environ)
+
     def __enter__(self) -> Self:
         self.folder = Path(tempfile.mkdtemp(prefix="longwatch-server-"))
         try:
@@ -61,7 +65,7 @@ class _Server(ABC):
         with (self.folder / "log").open("ab") as log:
             command = [str(self._program), *self._arguments()]
             process = self._process = subprocess.Popen(
-                command, stdout=log, stderr=log, cwd=self.folder, **self._as_user
+                command, stdout=log, stderr=log, cwd=self.folder, env=self.environment(), **self._as_user
             )
         give_up = time.monotonic() + _START_SECONDS
         while not self._is_ready():
@@ -117,10 +121,16 @@ class TemporalServer(_Server):
     def program() -> Path | None:
         return Path(found) if (found := shutil.which("temporal")) else None
 
+    @staticmethod
+    def environment() -> dict[str, str]:
+        """For it and its clients: without the user's own Temporal settings, or the server's call home for updates."""
+        kept = {name: value for name, value in os.environ.items() if not name.startswith("TEMPORAL_")}
+        return kept | {"TEMPORAL_CONFIG_FILE": os.devnull, "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
+
     def _arguments(self) -> list[str]:
         place = ["--ip", "127.0.0.1", "--port", str(self.port), "--db-filename", str(self.folder / "temporal.db")]
         return ["server", "start-dev", "--headless", "--log-level", "error", *place, *self._options]
 
     def _is_ready(self) -> bool:
         command = ["operator", "namespace", "describe", "--namespace", "default", "--address", self.address]
-        return not subprocess.run([self._program, *command], capture_output=True).returncode
+        return not subprocess.run([self._program, *command], capture_output=True, env=self.environment()).returncode
