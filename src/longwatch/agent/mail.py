@@ -6,7 +6,8 @@ from longwatch.actions import decisions
 from longwatch.actions.record import Recorder
 from longwatch.context.oversight import spoken
 from longwatch.engine.fit import state_facts
-from longwatch.journal.events import EscalationAsked, Received
+from longwatch.errors import WriterReplaced
+from longwatch.journal.events import Decided, EscalationAsked, Received
 from longwatch.journal.store import Mail
 
 IsUrgent = Callable[[str], bool] | None
@@ -38,7 +39,10 @@ def take_mail(record: Recorder, start_turn: bool, is_urgent: IsUrgent) -> None:
 
 def take_all_but_inputs(record: Recorder, mail: list[Mail]) -> None:
     """Escalations come in one at a time, since the state holds one and a later notice must not replace a halt."""
-    seen = record.log.state.oversight
+    log, seen = record.log, record.log.state.oversight
+    # After a pause, a decision may be about an item that the next writer has opened.
+    if log.lease and any(isinstance(event, Decided) for _, event in mail) and not log.still_holds(log.lease):
+        raise WriterReplaced(f"Another writer has taken session {log.session_id!r}; nothing more was written.")
     for item in mail:
         if not (isinstance(item.event, Received) or (isinstance(item.event, EscalationAsked) and seen.asked)):
             decisions.take(record, item)

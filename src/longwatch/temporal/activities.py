@@ -10,22 +10,18 @@ from datetime import timedelta
 from typing import Any
 
 from temporalio import activity
-from temporalio.exceptions import ApplicationError
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from longwatch.agent.agent import Agent
-from longwatch.agent.outcome import Outcome
 from longwatch.batch.job import Extraction
 from longwatch.engine.drivers import adrive
 from longwatch.engine.effects import Job
 from longwatch.engine.jobs import arun_jobs, in_thread
-from longwatch.errors import ConfigError, LongwatchError, StoreDamaged, StoreError
-from longwatch.journal.events import Failure
+from longwatch.errors import ConfigError, StoreDamaged, StoreError
 from longwatch.journal.ledger import digest
-from longwatch.temporal import requests
 from longwatch.temporal.outcomes import Answer, Outcomes
 from longwatch.temporal.turn import Turn
 from longwatch.temporal.workflows import POLL, TURN, Next, Work
-from longwatch.text import clean
 from longwatch.traces import otel
 
 logger = logging.getLogger("longwatch.temporal")
@@ -37,6 +33,10 @@ _STORE_RETRY = timedelta(seconds=2)
 _CALLBACK_SECONDS, _CALLBACK_RETRY_SECONDS = 20.0, 10.0
 
 
+class UnknownJob(ConfigError):
+    pass
+
+
 def is_passing(error: BaseException) -> bool:
     return isinstance(error, StoreError) and not isinstance(error, StoreDamaged)
 
@@ -46,7 +46,7 @@ def job_key(job: Extraction) -> str:
 
 
 class Sessions:
-    def __init__(self, agent: Agent | None, on_outcome: OnOutcome | None) -> None:
+    def __init__(self, agent: Agent, on_outcome: OnOutcome | None) -> None:
         self._agent, self._on_outcome = agent, on_outcome
 
     @activity.defn(name=TURN)
@@ -54,33 +54,25 @@ class Sessions:
         return await _attended(self._turn(work.key))
 
     async def _turn(self, life: str) -> Next:
-        if not (agent := self._agent):
-            raise ConfigError("This worker has no agent. Give sessions and jobs a task queue each.")
+        agent = self._agent
         sql = "SELECT id FROM sessions WHERE life = ? AND task_queue IS NOT NULL"
         if not (found := await asyncio.to_thread(agent.store.db.run, sql, (life,))):
             logger.warning("No session %s in %s: it was erased, or is in another store", life, agent.store.db.name)
             return Next()
         [(session,)] = found
+        turn = Turn(agent, session, bool(self._on_outcome))
         try:
-            turn = Turn(agent, session, bool(self._on_outcome))
             client, observer = agent.client_for(asynchronous=True), otel.observe("agent", agent.name, session)
             async for _ in adrive(turn.flow(None), client, agent.clock, observer):
                 pass
         except Exception as error:
             if not is_passing(error):
-                await asyncio.to_thread(self._give_up, agent, session, error)
+                await asyncio.to_thread(turn.give_up, error)
                 await self._call_back(agent, session)
             raise
         if await self._call_back(agent, session):
             return Next(turn.seconds)
         return Next(_CALLBACK_RETRY_SECONDS if turn.seconds is None else min(turn.seconds, _CALLBACK_RETRY_SECONDS))
-
-    def _give_up(self, agent: Agent, session: str, error: Exception) -> None:
-        """Tell those who wait. Their messages stay queued, for a `resume` once the cause is mended."""
-        cause = str(error) if isinstance(error, LongwatchError) else "See the worker's log."
-        outcome = Outcome("failed", error=Failure("worker_error", clean(f"{type(error).__name__}: {cause}")))
-        waiting = requests.unanswered(agent.store, session)
-        Outcomes(agent.store, session, None).add(outcome, waiting, bool(self._on_outcome))
 
     async def _call_back(self, agent: Agent, session: str) -> bool:
         """In order, and at least once. False if some are left."""
@@ -107,7 +99,7 @@ class Jobs:
 
     async def _poll(self, work: Work) -> Next:
         if not (job := self._jobs.get(work.key)):
-            raise ConfigError("This worker was not given the job. Name it with --job.")
+            raise UnknownJob("This worker was not given the job. Name it with --job.")
         pause = await asyncio.wrap_future(in_thread(lambda: job.advance(work.deadline, work.live)))
         return Next(*pause) if pause else Next()
 
@@ -117,10 +109,10 @@ async def _attended(work: Coroutine[Any, Any, Next]) -> Next:
     await _beat_until_done(task)
     if (error := task.exception()) is None:
         return task.result()
-    kind = type(error).__name__
+    kind, quiet = type(error).__name__, ApplicationErrorCategory.BENIGN  # or the SDK would log it a second time
     if is_passing(error):
         logger.warning("%s will be tried again: %s", activity.info().workflow_id, error)
-        raise ApplicationError("The store was not available.", type=kind, next_retry_delay=_STORE_RETRY)
+        raise ApplicationError("It will be tried again.", type=kind, next_retry_delay=_STORE_RETRY, category=quiet)
     logger.error("%s cannot go on", activity.info().workflow_id, exc_info=error)
     raise ApplicationError("It cannot go on. See the worker's log.", type=kind, non_retryable=True)
 

@@ -25,7 +25,7 @@ from longwatch.journal.events import Actor, Received
 from longwatch.journal.store import Store, check_session_id
 from longwatch.model.stream import TextDelta
 from longwatch.temporal import requests, wakes
-from longwatch.temporal.activities import job_key
+from longwatch.temporal.activities import UnknownJob, job_key
 from longwatch.temporal.connection import check_task_queue, connect, is_outage, wake, workflow_id
 from longwatch.temporal.outcomes import Answer, Outcomes
 from longwatch.temporal.progress import Progress
@@ -82,8 +82,13 @@ class Fleet:
             await _through_outages(handle.result)
         except WorkflowFailureError as error:
             kind = getattr(error.cause.__cause__, "type", None) or type(error.cause).__name__
-            raise JobStopped(f"The job {job.name!r} stopped with {kind}. The worker's log has the cause.") from None
+            hint = "Give it to each worker, with --job" if kind == UnknownJob.__name__ else "See the worker's log"
+            raise JobStopped(f"The job {job.name!r} stopped with {kind}. {hint}.") from None
         return await patiently(lambda: job.report(missed_deadline=due is not None and job.clock.now() > due))
+
+    def workflow_id(self, job: Extraction) -> str:
+        """To find the job in Temporal, which never learns its name."""
+        return workflow_id(JOB, job_key(job))
 
 
 async def _through_outages(call: Callable[[], Awaitable[T]]) -> T:

@@ -45,7 +45,9 @@ class Outcomes:
             self._link(number, requests)
 
     def _announce(self) -> bool:
-        return bool(self._db.run("UPDATE sessions SET reports = reports + 1 WHERE id = ? RETURNING 1", (self._session,)))
+        return bool(
+            self._db.run("UPDATE sessions SET reports = reports + 1 WHERE id = ? RETURNING 1", (self._session,))
+        )
 
     def _link(self, number: int, requests: Sequence[str]) -> None:
         for id in requests:

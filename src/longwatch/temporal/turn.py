@@ -11,11 +11,12 @@ from longwatch.agent.outcome import Outcome
 from longwatch.agent.turn import Run
 from longwatch.engine.effects import Flow
 from longwatch.engine.log import Log
-from longwatch.errors import WriterReplaced
-from longwatch.journal.events import Ended, Received, Resumed
-from longwatch.journal.store import Mail
+from longwatch.errors import LongwatchError, WriterReplaced
+from longwatch.journal.events import Ended, Failure, Received, Resumed
+from longwatch.journal.store import Lease, Mail
 from longwatch.temporal import requests
 from longwatch.temporal.outcomes import Outcomes
+from longwatch.text import clean
 
 MOST_RETRIES = 5
 LONGEST_WAIT_SECONDS = 86_400
@@ -41,21 +42,22 @@ class Turn(Run):
         log.tool_choice = agent.tool_choice(None)
         super().__init__(log, agent.definition, agent.deps, live=False)
         self.seconds: float | None = None
+        self._lease: Lease | None = None
         self._inbox, self._has_callback = agent.inbox, has_callback
         self._outcomes = Outcomes(agent.store, session, None)
 
     def _resume(self) -> Flow[Outcome]:
         log = self.log
-        state = log.refresh()
-        was_cut_short = state.turn.running
+        self._lease = log.lease
+        was_cut_short = log.refresh().turn.running
         resumes = requests.unanswered(log.store, log.session_id, only_resumes=True)
         retry_at = self._report()  # a worker may have died between a turn and its outcome
         if retry_at is None or retry_at <= log.clock.now():
             self.agent = dataclasses.replace(self.agent, resumes_failures=bool(resumes) or retry_at is not None)
             yield from self._reopen(has_news=self._owes_an_answer())
-            if not state.turn.running:
+            if not log.state.turn.running:
                 self._take_mail(start_turn=True)
-            if state.turn.running:
+            if log.state.turn.running:
                 yield from self._turn()
             log.commit()
             retry_at = self._report(resumes)
@@ -125,10 +127,23 @@ class Turn(Run):
         return Run(past, self.agent, self.deps, live=False)._outcome()
 
     def _store(self, outcome: Outcome, answers: list[str], seq: int) -> None:
-        db, lease = self.log.store.db, self.log.lease
-        assert lease
-        with db.transaction():
-            sql = "UPDATE sessions SET reported_seq = ? WHERE id = ? AND life = ? AND fence = ? RETURNING 1"
-            if not db.run(sql, (seq, lease.session, lease.life, lease.fence)):
-                raise WriterReplaced(f"Another writer has taken session {lease.session!r}.")
+        with self.log.store.db.transaction():
+            self._fenced("reported_seq = ?", seq)
             self._outcomes.add(outcome, answers, self._has_callback)
+
+    def give_up(self, error: Exception) -> None:
+        """Tell those who wait. Their messages stay queued, for a `resume` once the cause is mended."""
+        cause = str(error) if isinstance(error, LongwatchError) else "See the worker's log."
+        outcome = Outcome("failed", error=Failure("worker_error", clean(f"{type(error).__name__}: {cause}")))
+        store = self.log.store
+        with store.db.transaction():
+            if self._lease:  # if another worker has the session by now, it will answer them
+                self._fenced("fence = fence")
+            self._outcomes.add(outcome, requests.unanswered(store, self.log.session_id), self._has_callback)
+
+    def _fenced(self, change: str, *values: int) -> None:
+        lease = self._lease
+        assert lease
+        sql = f"UPDATE sessions SET {change} WHERE id = ? AND life = ? AND fence = ? RETURNING 1"
+        if not self.log.store.db.run(sql, (*values, lease.session, lease.life, lease.fence)):
+            raise WriterReplaced(f"Another writer has taken session {lease.session!r}.")
