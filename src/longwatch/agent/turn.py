@@ -150,8 +150,8 @@ class Run:
         yield from decisions.catch_up(self._record, self.deps)
         self._take_mail(start_turn=False)
         seen, ended = state.oversight, state.turn.ended
-        is_due = (yield from self._wake()) or state.deferred or seen.asked
-        is_due = is_due or ((has_news or seen.news) and not seen.holder)
+        is_due = bool((yield from self._wake()) or state.deferred or seen.asked)
+        is_due = is_due or bool((has_news or seen.news) and not seen.holder)
         has_failed = ended and ended.error and self.agent.resumes_failures
         if not state.turn.running and state.current and (is_due or has_failed):
             log.add(Resumed())

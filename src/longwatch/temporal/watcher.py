@@ -69,7 +69,7 @@ class Watcher:
             await asyncio.sleep(1 if rows is None else _POLL_SECONDS + _SECONDS_A_SESSION * len(sessions))
 
     def _read(self, sessions: list[str]) -> dict[str, Any]:
-        rows = {}
+        rows: dict[str, Any] = {}
         for start in range(0, len(sessions), _PAGE_ROWS):
             page = sessions[start : start + _PAGE_ROWS]
             sql = f"SELECT id, life, reports, last_seq FROM sessions WHERE id IN ({', '.join('?' * len(page))})"
