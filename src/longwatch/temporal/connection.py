@@ -27,7 +27,10 @@ async def connect(address: str, namespace: str | None = None) -> Client:
         raise ConfigError(f"Temporal's address is host:port, not {address!r:.80}.")
     try:
         config = ClientConfig.load_client_connect_config()
-        config["target_host"], config["namespace"] = address, namespace or config.get("namespace") or "default"
+    except (OSError, RuntimeError, ValueError) as error:
+        raise ConfigError(f"Temporal's client configuration cannot be read: {error}") from error
+    config["target_host"], config["namespace"] = address, namespace or config.get("namespace") or "default"
+    try:
         return await Client.connect(**config)
     except (RuntimeError, ValueError) as error:
         raise ConfigError(f"Temporal cannot be reached at {address}: {error}") from error

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -66,7 +67,8 @@ async def run_worker(
     try:
         await running
     except RuntimeError as error:
-        raise ConfigError(f"Temporal cannot use this worker: {error}") from error
+        cause = re.sub(r'Status \{ code: \w+, message: "([^"]*)".*', r"\1", str(error))  # without gRPC's raw bytes
+        raise ConfigError(f"Temporal cannot use this worker: {cause}") from error
 
 
 async def _until(stop: asyncio.Event) -> None:
