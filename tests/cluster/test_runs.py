@@ -21,7 +21,7 @@ def benchmark(name, *options):
 
 @pytest.mark.skipif(not TemporalServer.program(), reason="needs the temporal command")
 def test_promises_hold_through_a_kill_a_pause_and_both_servers_crashing(tmp_path):
-    result = json.loads(benchmark("cluster.py", "--short", "--most-seconds", "600", "--logs", tmp_path / "logs"))
+    result = json.loads(benchmark("cluster.py", "--short", "--most-seconds", "300", "--logs", tmp_path / "logs"))
     assert result["problems"] == []
     assert sum(result["sessions"].values()) == 48
     assert len(result["turns_hit"]) == 4
