@@ -125,7 +125,9 @@ async def test_a_failed_turn_is_reported_and_resumed(site, sim):
     assert len(sim.requests) == 1
 
 
-async def test_erasure_leaves_no_row_and_ends_a_wait(site):
+async def test_erasure_leaves_no_row_and_ends_a_wait(site, monkeypatch):
+    monkeypatch.setattr("longwatch.temporal.activities._MISSING_ATTEMPTS", 1)
+
     def rows():
         return [site.store.db.run(f"SELECT COUNT(*) FROM {t}")[0][0] for t in ("requests", "outcomes", "wakes")]
 

@@ -88,7 +88,7 @@ def approve(
     store: Location = None,
     as_json: AsJson = False,
 ) -> None:
-    """Approve a held call. It runs when its session next resumes or gets a message."""
+    """Approve a held call. It runs when its session next resumes or gets a message; under Temporal, at once."""
     with _open(context) as box:
         arguments = _edited(box.get(item_id), edits) if edits else None
         item = box.approve(item_id, by=who(by), arguments=arguments, note=note)

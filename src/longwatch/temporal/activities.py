@@ -31,6 +31,11 @@ OnOutcome = Callable[[Answer], Any]
 BEAT_SECONDS = 1.0
 _STORE_RETRY = timedelta(seconds=2)
 _CALLBACK_SECONDS, _CALLBACK_RETRY_SECONDS = 20.0, 10.0
+_MISSING_ATTEMPTS = 4
+
+
+class _NotHere(StoreError):
+    """The next attempt may go to a worker whose store has the session."""
 
 
 class UnknownJob(ConfigError):
@@ -51,35 +56,52 @@ class Sessions:
 
     @activity.defn(name=TURN)
     async def turn(self, work: Work) -> Next:
-        return await _attended(self._turn(work.key))
+        return await _attended(self._turn(work))
 
-    async def _turn(self, life: str) -> Next:
+    async def _turn(self, work: Work) -> Next:
         agent = self._agent
         sql = "SELECT id FROM sessions WHERE life = ? AND task_queue IS NOT NULL"
-        if not (found := await asyncio.to_thread(agent.store.db.run, sql, (life,))):
-            logger.warning("No session %s in %s: it was erased, or is in another store", life, agent.store.db.name)
+        if not (found := await asyncio.to_thread(agent.store.db.run, sql, (work.key,))):
+            missing = f"No session {work.key} in {agent.store.db.name}: it was erased, or is in another store"
+            if activity.info().attempt < _MISSING_ATTEMPTS:
+                raise _NotHere(missing)
+            logger.warning("%s", missing)
             return Next()
         [(session,)] = found
-        turn = Turn(agent, session, bool(self._on_outcome))
+        turn, failure = Turn(agent, session, bool(self._on_outcome)), None
         try:
-            client, observer = agent.client_for(asynchronous=True), otel.observe("agent", agent.name, session)
-            async for _ in adrive(turn.flow(None), client, agent.clock, observer):
-                pass
+            if not work.is_stuck:  # a timer alone must not repeat a turn that raises, which may cost money
+                client, observer = agent.client_for(asynchronous=True), otel.observe("agent", agent.name, session)
+                async for _ in adrive(turn.flow(None), client, agent.clock, observer):
+                    pass
         except Exception as error:
-            if not is_passing(error):
-                await asyncio.to_thread(turn.give_up, error)
-                await self._call_back(agent, session)
-            raise
-        if await self._call_back(agent, session):
-            return Next(turn.seconds)
-        return Next(_CALLBACK_RETRY_SECONDS if turn.seconds is None else min(turn.seconds, _CALLBACK_RETRY_SECONDS))
+            if is_passing(error):
+                raise
+            await asyncio.to_thread(turn.give_up, failure := error)
+        is_delivered = await self._call_back(agent, session)
+        if is_stuck := work.is_stuck or failure is not None:
+            await asyncio.to_thread(turn.keep_deadlines)
+        waits = (turn.seconds, None if is_delivered else _CALLBACK_RETRY_SECONDS)
+        seconds = min((wait for wait in waits if wait is not None), default=None)
+        if failure is not None:
+            if seconds is None:
+                raise failure
+            _log_failure(failure)  # failing the workflow would take its timer away
+        return Next(seconds, is_stuck=is_stuck)
 
     async def _call_back(self, agent: Agent, session: str) -> bool:
         """In order, and at least once. False if some are left."""
         if not (callback := self._on_outcome):
             return True
         outcomes = Outcomes(agent.store, session, agent.definition.output)
-        for answer in await asyncio.to_thread(outcomes.unsent):
+        try:
+            unsent = await asyncio.to_thread(outcomes.unsent)
+        except Exception as error:  # such as after a deploy that changed `output`; later messages still need turns
+            if is_passing(error):
+                raise
+            logger.error("An answer cannot be read for on_outcome, and will be tried again", exc_info=error)
+            return False
+        for answer in unsent:
             job = Job(functools.partial(callback, answer), inspect.iscoroutinefunction(callback), _CALLBACK_SECONDS)
             await arun_jobs([job])
             if job.error is not None:
@@ -112,9 +134,14 @@ async def _attended(work: Coroutine[Any, Any, Next]) -> Next:
     kind, quiet = type(error).__name__, ApplicationErrorCategory.BENIGN  # or the SDK would log it a second time
     if is_passing(error):
         logger.warning("%s will be tried again: %s", activity.info().workflow_id, error)
-        raise ApplicationError("It will be tried again.", type=kind, next_retry_delay=_STORE_RETRY, category=quiet)
-    logger.error("%s cannot go on", activity.info().workflow_id, exc_info=error)
+        delay = None if isinstance(error, _NotHere) else _STORE_RETRY
+        raise ApplicationError("It will be tried again.", type=kind, next_retry_delay=delay, category=quiet)
+    _log_failure(error)
     raise ApplicationError("It cannot go on. See the worker's log.", type=kind, non_retryable=True)
+
+
+def _log_failure(error: BaseException) -> None:
+    logger.error("%s cannot go on", activity.info().workflow_id, exc_info=error)
 
 
 async def _beat_until_done(task: "asyncio.Task[Next]") -> None:

@@ -1,14 +1,18 @@
 """Reaching Temporal, and waking a workflow."""
 
+import asyncio
+from collections.abc import Awaitable, Callable
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
-from temporalio.client import Client, WorkflowHandle
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHandle
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from longwatch.errors import ConfigError
 from longwatch.temporal.workflows import WAKE, Work
+
+T = TypeVar("T")
 
 _CALL_TIMEOUT = timedelta(seconds=5)
 _TASK_TIMEOUT = timedelta(seconds=5)  # what a workflow task costs when it goes to a worker that has just died
@@ -46,8 +50,27 @@ def is_outage(error: RPCError) -> bool:
     return error.status not in _LASTING
 
 
+async def through_outages(call: Callable[[], Awaitable[T]]) -> T:
+    while True:
+        try:
+            return await call()
+        except RPCError as error:
+            if not is_outage(error):
+                raise ConfigError(f"Temporal refused the call: {error}") from error
+        await asyncio.sleep(1)
+
+
 def workflow_id(kind: str, key: str) -> str:
     return f"{kind}-{key}"
+
+
+async def has_ended(client: Client, kind: str, key: str) -> bool:
+    """False while Temporal is away."""
+    try:
+        found = await client.get_workflow_handle(workflow_id(kind, key)).describe(rpc_timeout=_CALL_TIMEOUT)
+    except RPCError as error:
+        return error.status == RPCStatusCode.NOT_FOUND
+    return found.status not in (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
 async def wake(

@@ -6,7 +6,7 @@ import datetime
 import logging
 import os
 import uuid
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import Any, Self, TypeVar
 
 from temporalio.client import Client, WorkflowFailureError
@@ -24,9 +24,9 @@ from longwatch.errors import ConfigError, JobStopped
 from longwatch.journal.events import Actor, Received
 from longwatch.journal.store import Store, check_session_id
 from longwatch.model.stream import TextDelta
-from longwatch.temporal import requests, wakes
+from longwatch.temporal import dropped, requests, wakes
 from longwatch.temporal.activities import UnknownJob, job_key
-from longwatch.temporal.connection import check_task_queue, connect, is_outage, wake, workflow_id
+from longwatch.temporal.connection import check_task_queue, connect, is_outage, through_outages, wake, workflow_id
 from longwatch.temporal.outcomes import Answer, Outcomes
 from longwatch.temporal.progress import Progress
 from longwatch.temporal.watcher import Watcher, patiently
@@ -77,28 +77,30 @@ class Fleet:
         due = job.due(deadline)
         while not await asyncio.to_thread(job.try_add, inputs):
             await asyncio.sleep(0.5)
-        handle = await _through_outages(lambda: wake(self.client, self.task_queue, JOB, job_key(job), due))
+        before = None
+        while True:  # another caller may add inputs just as the workflow ends
+            await self._run(job, due)
+            report = await patiently(lambda: job.report(missed_deadline=due is not None and job.clock.now() > due))
+            if not (report.states.get("queued") or report.states.get("submitted")):
+                return report
+            if report.states == before:
+                raise JobStopped(
+                    f"The workers left the job {job.name!r} unfinished. Check that their store is {job.store.db.name}."
+                )
+            before = report.states
+
+    async def _run(self, job: Extraction, due: float | None) -> None:
+        handle = await through_outages(lambda: wake(self.client, self.task_queue, JOB, job_key(job), due))
         try:
-            await _through_outages(handle.result)
+            await through_outages(handle.result)
         except WorkflowFailureError as error:
             kind = getattr(error.cause.__cause__, "type", None) or type(error.cause).__name__
             hint = "Give it to each worker, with --job" if kind == UnknownJob.__name__ else "See the worker's log"
             raise JobStopped(f"The job {job.name!r} stopped with {kind}. {hint}.") from None
-        return await patiently(lambda: job.report(missed_deadline=due is not None and job.clock.now() > due))
 
     def workflow_id(self, job: Extraction) -> str:
         """To find the job in Temporal, which never learns its name."""
         return workflow_id(JOB, job_key(job))
-
-
-async def _through_outages(call: Callable[[], Awaitable[T]]) -> T:
-    while True:
-        try:
-            return await call()
-        except RPCError as error:
-            if not is_outage(error):
-                raise ConfigError(f"Temporal refused the call: {error}") from error
-        await asyncio.sleep(1)
 
 
 class FleetSession:
@@ -126,7 +128,7 @@ class FleetSession:
         """Like `send`, yielding each tool's call and return, then the answer's text whole, and last the outcome."""
         id = requests.input_id(uuid.uuid4().hex if message_id is None else message_id)
         progress = Progress(self._store, self.id, id, await self._ask(id, lambda: read_input(content)))
-        async with contextlib.aclosing(self._fleet._watcher.changes(self.id, each_step=True)) as changes:
+        async with contextlib.aclosing(self._changes(each_step=True)) as changes:
             async for _ in changes:
                 outcome = await self._read(lambda: self._outcomes.of(id))  # first, so that no event is left behind
                 for event in await patiently(progress.read):
@@ -189,8 +191,12 @@ class FleetSession:
 
         return await patiently(checked)
 
+    def _changes(self, each_step: bool = False) -> AsyncGenerator[None, None]:
+        fleet = self._fleet
+        return fleet._watcher.changes(self.id, lambda: dropped.watch(fleet.client, self._store, self.id), each_step)
+
     async def _until(self, read: Callable[[], T | None]) -> T:
-        async with contextlib.aclosing(self._fleet._watcher.changes(self.id)) as changes:
+        async with contextlib.aclosing(self._changes()) as changes:
             while True:
                 await anext(changes)
                 if (found := await self._read(read)) is not None:

@@ -63,9 +63,17 @@ class Turn(Run):
             retry_at = self._report(resumes)
         if retry_at is None and (was_cut_short or any(isinstance(event, Received) for _, event in log.mail())):
             self.seconds = 0
-        elif times := [time for time in (retry_at, *self._item_times()) if time is not None]:
-            self.seconds = max(0.05, min(times) - log.clock.now())
+        else:
+            self._wake_at([retry_at, *self._item_times()])
         return self._outcome()
+
+    def _wake_at(self, times: list[float | None]) -> None:
+        first = min((time for time in times if time is not None), default=None)
+        self.seconds = None if first is None else max(0.05, first - self.log.clock.now())
+
+    def keep_deadlines(self) -> None:
+        """In place of the flow, when that raises. An approval that expires here wakes the session."""
+        self._wake_at([item.deadline for item in self._inbox.items(session_id=self.log.session_id, kind="approval")])
 
     def _owes_an_answer(self) -> bool:
         """An item has been decided since the last outcome. A crash can hide that, if it was a subagent's."""

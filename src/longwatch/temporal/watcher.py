@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -41,9 +41,15 @@ class Watcher:
         self._waiters: set[_Waiter] = set()
         self._task: asyncio.Task[None] | None = None
 
-    async def changes(self, session: str, each_step: bool = False) -> AsyncGenerator[None, None]:
-        """Yields at once, and then when the session may have a new outcome or, with `each_step`, new events."""
-        waiter = _Waiter(session, each_step)
+    async def changes(
+        self, session: str, guard: Callable[[], Coroutine[Any, Any, None]], each_step: bool
+    ) -> AsyncGenerator[None, None]:
+        """Yields at once, and then when the session may have a new outcome or, with `each_step`, new events.
+
+        `guard` runs meanwhile, and what it raises ends the wait.
+        """
+        waiter, guarding = _Waiter(session, each_step), asyncio.create_task(guard())
+        guarding.add_done_callback(lambda _: waiter.changed.set())
         self._waiters.add(waiter)
         try:
             while True:
@@ -51,8 +57,11 @@ class Watcher:
                 yield
                 if not self._task or self._task.done():
                     self._task = asyncio.create_task(self._poll())
+                if guarding.done():
+                    guarding.result()
                 await waiter.changed.wait()
         finally:
+            guarding.cancel()
             self._waiters.discard(waiter)
 
     async def _poll(self) -> None:

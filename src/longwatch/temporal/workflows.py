@@ -27,12 +27,14 @@ class Work:
     key: str  # a session's life, or the hash of a job's name
     deadline: float | None = None
     live: bool = False
+    is_stuck: bool = False  # the last turn raised, and nothing has woken the session since
 
 
 @dataclass
 class Next:
     seconds: float | None = None  # None: only when woken
     live: bool = False
+    is_stuck: bool = False
 
 
 class _Loop:
@@ -44,9 +46,13 @@ class _Loop:
     def wake(self, deadline: float | None = None) -> None:
         self._woken, self._deadline = True, deadline or self._deadline
 
+    def _take_signals(self, work: Work) -> None:
+        work.deadline, work.is_stuck = self._deadline or work.deadline, work.is_stuck and not self._woken
+        self._woken = False
+
     async def _repeat(self, activity: str, work: Work) -> None:
         while True:
-            self._woken, work.deadline = False, self._deadline or work.deadline
+            self._take_signals(work)
             try:
                 then: Next = await workflow.execute_activity(
                     activity,
@@ -60,14 +66,14 @@ class _Loop:
                 if not (self._woken and isinstance(error.cause, ApplicationError)):
                     raise
                 then = Next(0, work.live)  # whoever has signalled since is owed an answer too
-            work.live = then.live
+            work.live, work.is_stuck = then.live, then.is_stuck
             if then.seconds is None and not self._woken:
                 return  # the server refuses this if a signal has come meanwhile
             if then.seconds and not self._woken:
                 with contextlib.suppress(TimeoutError):
                     await workflow.wait_condition(lambda: self._woken, timeout=then.seconds)
             if workflow.info().get_current_history_length() > _MOST_EVENTS:
-                work.deadline = self._deadline or work.deadline
+                self._take_signals(work)
                 workflow.continue_as_new(work)  # a run starts with its activity, so no signal is lost
 
 
