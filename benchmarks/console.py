@@ -28,7 +28,7 @@ import longwatch as lw
 from longwatch.console import create_app
 from longwatch.journal import events as ev
 from longwatch.journal.store import Lease
-from longwatch.testing import Reply, Request, Simulator, call
+from longwatch.testing import Reply, Request, Simulator, call, say
 
 TOKEN = "a token for the benchmark"
 LONG_STEPS = 5_000
@@ -85,7 +85,7 @@ def record_cases(store: lw.Store) -> dict[str, list[list[ev.Record]]]:
 
 
 def record_long_session(store: lw.Store) -> None:
-    script = itertools.chain((call("get_order", number=n) for n in range(LONG_STEPS - 1)), ["Done."])
+    script = itertools.chain((call("get_order", number=n) for n in range(LONG_STEPS - 1)), [say("Done.")])
     with Simulator(lambda request: next(script), keep_requests=False) as simulator:
         client = simulator.client()
         session = lw.Agent("claude-sonnet-5-6", tools=[get_order], client=client, store=store, max_steps=LONG_STEPS)
