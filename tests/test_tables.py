@@ -19,6 +19,9 @@ def read(tmp_path, content, required=("id", "text")):
         ('id,text\n1,"é, b"\n', 2),
         ("\ufeff ID ;Text\r\n1;é, b\r\n", 2),
         ("id\ttext\r1\té, b", 2),
+        ('id, text\n1, "é, b"\n', 2),
+        ('"id", "text"\n"1", "é, b"\n', 2),
+        ("```csv\nid; text\n1; é, b\n```\n", 3),
         ("sep=|\nid|text\n1|é, b\n", 3),
         ("Export, March;\n\nid;text\n;\n\n1;é, b;;\n", 6),
     ],
@@ -73,3 +76,7 @@ def test_a_decimal_comma_cannot_shift_into_an_empty_last_cell(tmp_path):
     with pytest.raises(InputError, match=r"line 3: 3 cells.*decimal comma"):
         read(tmp_path, "id,text\n7,a\n12,1,\n")
     assert read(tmp_path, "id,text\n7,a,\n12,1,\n")[1] == (3, {"id": "12", "text": "1"})
+
+
+def test_a_space_is_kept_when_the_header_does_not_make_it_part_of_the_separator(tmp_path):
+    assert read(tmp_path, "id,text\n1,  indented\n") == [(2, {"id": "1", "text": "  indented"})]

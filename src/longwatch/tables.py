@@ -38,14 +38,17 @@ class Table:
             if name and self.names.count(name) > 1:
                 raise InputError(f"{path}, line {self._skipped}: two columns are named {name!r}. Rename one.")
         self._padded_widths: set[int] = set()
-        self._reader = csv.reader(chain(head[self._skipped :], file), delimiter=separator, strict=True)
+        # The header shows whether a space belongs to the separator. Otherwise it is part of the cell.
+        spaced = head[self._skipped - 1].count(f"{separator} ") >= sum(map(bool, self.names)) - 1 > 0
+        lines = chain(head[self._skipped :], file)
+        self._reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         reader, width, first = self._reader, len(self.header), self._skipped + 1
         line = first
         try:
             for cells in reader:
-                if (cells and cells[0].strip()) or "".join(cells).strip():
+                if ((cells and cells[0].strip()) or "".join(cells).strip()) and not _is_fence(cells):
                     yield line, cells if len(cells) == width else self._fit(line, cells)
                 line = first + reader.line_num
         except csv.Error as error:
@@ -114,6 +117,11 @@ class _PlainLines:
         return self._write(row[:-2] + "\n")
 
 
+def _is_fence(cells: list[str]) -> bool:
+    """The end of a Markdown code block, which comes along when a table is copied from a chat."""
+    return len(cells) == 1 and cells[0].strip() == "```"
+
+
 def _find_header(path: Path, head: list[str], required: list[str]) -> tuple[int, str, list[str]]:
     """The number of lines up to the header's end, the separator, and the header."""
     separators = _SEPARATORS
@@ -123,7 +131,7 @@ def _find_header(path: Path, head: list[str], required: list[str]) -> tuple[int,
         if declared := _SEP_LINE.fullmatch(text.rstrip("\r\n")):
             separators = declared[1]
             continue
-        readers = {separator: csv.reader(head[index:], delimiter=separator) for separator in separators}
+        readers = {mark: csv.reader(head[index:], delimiter=mark, skipinitialspace=True) for mark in separators}
         splits = {separator: next(reader) for separator, reader in readers.items()}
         for separator, cells in sorted(splits.items(), key=lambda split: -len(split[1])):
             names = {fold(cell) for cell in cells} - {""}

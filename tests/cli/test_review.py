@@ -29,9 +29,13 @@ def test_a_job_is_queued_exported_and_erased(longwatch):
     assert "has no job" in longwatch("review", "results", "invoices", "out.csv").err
 
 
-def test_routed_rows_are_queued_once_and_a_new_file_of_that_name_replaces_nothing(longwatch):
+def calibrate(longwatch):
     Path("labels.csv").write_text("group,field,confidence,correct\n" + "bill,total,0.9,1\nbill,total,0.5,0\n" * 100)
     longwatch("calibrate", "labels.csv", "--target", "0.9", "--out", "cal.json")
+
+
+def test_routed_rows_are_queued_once_and_a_new_file_of_that_name_replaces_nothing(longwatch):
+    calibrate(longwatch)
     rows = "group,field,confidence,value\nbill,total,0.9,1\nbill,total,0.5,2\nnote,total,0.9,0012\n"
     for text in (rows, rows, rows.replace("0012", "0013")):
         Path("items.csv").write_text(text)
@@ -40,3 +44,17 @@ def test_routed_rows_are_queued_once_and_a_new_file_of_that_name_replaces_nothin
     assert [review.item for review in Reviews(lw.Store()).waiting(first)] == ["row 3", "row 2", "row 1"]
     Path("items.csv").write_text(rows.replace("value", "amount"))
     assert "no column 'value'" in longwatch("route", "cal.json", "items.csv", "--review").err
+
+
+def test_rows_are_queued_as_they_were_meant(longwatch):
+    calibrate(longwatch)
+    header = "group, field, confidence, value, page\n"
+    rows = 'bill, total, 0.5, "1,247.80", 3.0\nbill, total, 0.5, 2, p. 4\nbill, total, 0.5, 3, 3.5\n'
+    Path("items.csv").write_text(f"{header}, , , EUR,\n{rows}")
+    assert "line 2: field is empty" in longwatch("route", "cal.json", "items.csv", "--review").err
+
+    Path("items.csv").write_text(f"```csv\n{header}{rows}```\n")
+    assert longwatch("route", "cal.json", "items.csv", "--review").code == 0
+    [source] = json.loads(longwatch("review", "list", "--json").out)
+    queued = [(review.field, json.loads(review.value), review.page) for review in Reviews(lw.Store()).waiting(source)]
+    assert queued == [("total", "1,247.80", 3), ("total", "2", 4), ("total", "3", None)]

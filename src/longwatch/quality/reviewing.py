@@ -1,6 +1,7 @@
 """Routed rows into the store's review queue, and verdicts out of it as labels."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -15,6 +16,8 @@ from longwatch.text import clean, timestamp
 
 _HEADER = ["source", "id", "group", "field", "value", "confidence", "calibrated", "route", WEIGHT, "correct"]
 _HEADER += ["verdict", "correction", "reviewer", "reviewed_at"]
+# A data frame writes 3.0 as soon as one row has no page.
+_PAGE = re.compile(r"'?(?:p(?:age|\.)? ?)?(\d{1,9})(?:[.,]0{1,2})?", re.IGNORECASE)
 
 
 def queue_rows(routing: Routing, store: Store, name: str | Path, *, sample_size: int = 100, seed: int = 0) -> Queued:
@@ -28,7 +31,7 @@ def queue_rows(routing: Routing, store: Store, name: str | Path, *, sample_size:
     def candidates() -> Iterator[Candidate]:
         for n, row in enumerate(routing.rows, 1):
             cells = dict(zip(names, row, strict=True))
-            page = cells.get("page", "").strip()
+            page = _PAGE.fullmatch(cells.get("page", "").strip())
             yield Candidate(
                 n,
                 cells[fold(columns.field)],
@@ -39,7 +42,7 @@ def queue_rows(routing: Routing, store: Store, name: str | Path, *, sample_size:
                 row[-2],
                 row[-1] == "auto",
                 cells.get("excerpt") or None,
-                int(page) if page.isdecimal() and len(page) < 10 else None,
+                int(page[1]) if page else None,
             )
 
     source = f"{clean(Path(name).name)}@{content.hexdigest()[:8]}"

@@ -88,6 +88,8 @@ def route(
 
     @lru_cache(maxsize=65536)  # Models state few distinct confidences.
     def decide(group: str, field: str, confidence: str) -> tuple[float | None, str]:
+        if not name_key(field):
+            raise ValueError(f"{columns.field} is empty. Name the field, or remove the row if it is a note or units.")
         return calibration.decide(group, field, parse_share(confidence, columns.confidence))
 
     rows = []
