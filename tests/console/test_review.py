@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from batch.kit import answer, make_job, text_of
+from batch.kit import make_job, text_of
 from playwright.sync_api import expect
 from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
@@ -115,7 +115,17 @@ def test_an_erased_field_is_not_found(job, page, api):
     assert [api.get(path).status_code, api.post(f"{path}/undo").status_code] == [404, 404]
 
 
-def test_an_excerpt_is_shown_in_its_page_of_a_pdf(store, api, tmp_path):
+@pytest.mark.parametrize(
+    ("page", "excerpt", "shown"),
+    [
+        (2, "Total", ("Paper. ", "Total", " 247.80")),
+        (1, "Total 247.80", ("Paper. ", "Total 247.80", "")),
+        (41, "Total of", ("", "Total of", " the last bill")),
+        (1, "bill Paper.", ("Total of the last ", "bill\nPaper.", " Total 247.80")),
+        (2, "Invented", ("Paper. Total 247.80", "", "")),
+    ],
+)
+def test_an_excerpt_is_sought_in_its_page_of_a_pdf_and_then_in_the_others(store, api, tmp_path, page, excerpt, shown):
     writer = PdfWriter()
     font = DictionaryObject({NameObject("/BaseFont"): NameObject("/Helvetica")})
     fonts = DictionaryObject({NameObject("/Font"): DictionaryObject({NameObject("/F"): font})})
@@ -126,9 +136,11 @@ def test_an_excerpt_is_shown_in_its_page_of_a_pdf(store, api, tmp_path):
         sheet.replace_contents(stream)
     (tmp_path / "in").mkdir()
     writer.write(tmp_path / "in/bill.pdf")
-    with Simulator([answer('{"number":"N1","total":247.80}')], clock=FakeClock()) as sim:
+    evidence = [{"field": "total", "excerpt": excerpt, "page": page, "confidence": 0.9}]
+    reply = json.dumps({"record": {"number": "N1", "total": 247.8}, "evidence": evidence})
+    with Simulator([reply], clock=FakeClock()) as sim:
         (made := make_job(sim, store=store)).run(tmp_path / "in")
     made.queue_review()
     [total] = [field for field in api.get("/api/review/fields").json()["fields"] if field["field"] == "total"]
     source = api.get(f"/api/review/fields/{total['id']}/source").json()
-    assert source == {"readable": True, "before": "Paper. ", "match": "Total", "after": " 247.80"}
+    assert (source["readable"], source["before"], source["match"], source["after"]) == (True, *shown)

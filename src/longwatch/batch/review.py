@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from longwatch.batch.items import Items
@@ -45,28 +47,40 @@ def queue_job(store: Store, name: str, calibration: Scorer | None, sample_size: 
 
 def passage(store: Store, review: Review) -> Passage | None:
     """The model's excerpt within the document's own text. None for a picture, or a file that has changed or gone."""
-    if not (review.is_job and (text := _text(Items(store, review.source), review))):
+    if not review.is_job:
         return None
     words = (review.excerpt or "")[:_LONGEST_EXCERPT_CHARS].split()
-    if not (words and (found := re.search(r"\s+".join(map(re.escape, words)), text))):
-        return Passage(text[: 4 * _AROUND_CHARS] + "…" * (len(text) > 4 * _AROUND_CHARS), "", "")
-    start, end = max(0, found.start() - _AROUND_CHARS), found.end() + _AROUND_CHARS
-    before, after = text[start : found.start()], text[found.end() : end]
-    return Passage("…" * (start > 0) + before, found[0], after + "…" * (end < len(text)))
+    excerpt, opening = re.compile(r"\s+".join(map(re.escape, words))), None
+    for text in filter(None, _texts(Items(store, review.source), review)):
+        opening = opening or Passage(text[: 4 * _AROUND_CHARS] + "…" * (len(text) > 4 * _AROUND_CHARS), "", "")
+        if not words:
+            break
+        if found := excerpt.search(text):
+            start, end = max(0, found.start() - _AROUND_CHARS), found.end() + _AROUND_CHARS
+            before, after = text[start : found.start()], text[found.end() : end]
+            return Passage("…" * (start > 0) + before, found[0], after + "…" * (end < len(text)))
+    return opening
 
 
-def _text(items: Items, review: Review) -> str | None:
+def _texts(items: Items, review: Review) -> Iterator[str | None]:
+    """The texts to search, the likeliest first."""
     item = items.get(review.position)
     if not item or item.path is None:
-        return item.text if item else None
-    if not items.is_unchanged(item):
-        return None
-    try:
-        if item.path.lower().endswith(".pdf"):
-            import pypdf
+        yield item.text if item else None
+    elif items.is_unchanged(item):
+        with suppress(Exception):  # pypdf raises many unrelated types, and the excerpt alone still allows a review
+            if item.path.lower().endswith(".pdf"):
+                yield from _pages(item.path, review.page or 1)
+            else:
+                yield clean(Path(item.path).read_text(encoding="utf-8-sig"))
 
-            return clean(pypdf.PdfReader(item.path).pages[(review.page or 1) - 1].extract_text()).strip()
-        with open(item.path, encoding="utf-8-sig") as file:
-            return clean(file.read())
-    except Exception:  # pypdf raises many unrelated types, and the excerpt alone still allows a review
-        return None
+
+def _pages(path: str, named: int) -> Iterator[str]:
+    """Pages outward from the named one, since a model may miscount. Then all, for an excerpt across a page break."""
+    import pypdf
+
+    pages, texts = pypdf.PdfReader(path).pages, {}
+    for index in sorted(range(len(pages)), key=lambda index: abs(index + 1 - named)):
+        texts[index] = clean(pages[index].extract_text()).strip()
+        yield texts[index]
+    yield "\n".join(texts[index] for index in sorted(texts)).strip()
