@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import zlib
+from decimal import Decimal
 
 import pytest
 from support import make_agent, result_of
@@ -64,6 +65,22 @@ def test_a_person_settles_an_unknown_outcome(shop, happened):
     assert ("did take effect" if happened else "did not take effect") in shop.resume(session)
     shop.ask(session)
     assert shop.paid == [("A", 100)] and not session.pending
+
+
+def test_a_person_cannot_give_a_number_that_json_would_turn_into_null(shop):
+    session = shop.agent().session()
+    shop.after.append(ConnectionError())
+    shop.ask(session)
+    shop.ask(session)
+    items = {item.kind: item.id for item in session.pending}
+    for number in (float("nan"), float("-inf"), Decimal("NaN")):
+        for result in (number, {"paid": [number]}):
+            with pytest.raises(lw.DecisionError, match="not a finite number"):
+                session.settle(items["unknown_effect"], happened=True, result=result)
+        with pytest.raises(lw.DecisionError, match="not a finite number"):
+            session.inbox.approve(items["approval"], by="ann", arguments={"amount": number})
+    session.settle(items["unknown_effect"], happened=True, result={"paid": Decimal("247.80"), "note": "NaN"})
+    assert '{"paid":247.80,"note":"NaN"}' in shop.resume(session)
 
 
 @pytest.mark.parametrize(

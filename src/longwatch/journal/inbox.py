@@ -7,6 +7,7 @@ session in one transaction, so an item is decided once however many people try.
 import contextlib
 import os
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -32,6 +33,18 @@ def checked_name(by: str) -> str:
     if not isinstance(by, str) or not by.strip() or len(by) > 200 or not by.isprintable():
         raise DecisionError("A decision must say who made it, in up to 200 printable characters.")
     return clean(by)
+
+
+def _json(value: Any) -> str:
+    """JSON has no NaN or infinity, and the encoder's null for one would read as "no value"."""
+    value = map_strings(value, clean)
+    parts = [msgspec.to_builtins(value, builtin_types=[Decimal])]
+    while parts:
+        if isinstance(part := parts.pop(), dict | list | tuple):
+            parts.extend(part.values() if isinstance(part, dict) else part)
+        elif isinstance(part, float | Decimal) and not Decimal(part).is_finite():
+            raise ValueError(f"{part} is not a finite number")
+    return to_json(value)
 
 
 class Inbox:
@@ -118,7 +131,7 @@ class Inbox:
         edited = None
         if arguments is not None:
             try:
-                changes = msgspec.json.decode(to_json(map_strings(arguments, clean)), type=dict[str, Any])
+                changes = msgspec.json.decode(_json(arguments), type=dict[str, Any])
             except (TypeError, ValueError) as error:
                 raise DecisionError(f"Edited arguments must be a JSON object: {error}.") from error
             edited = (self.get(item_id).arguments or {}) | changes
@@ -132,7 +145,7 @@ class Inbox:
         if not isinstance(happened, bool):  # None, for "I don't know", would free the key
             raise DecisionError(f"happened is True or False, not {happened!r:.40}.")
         try:
-            text = None if result is None else clean(result) if isinstance(result, str) else to_json(result)
+            text = None if result is None else clean(result) if isinstance(result, str) else _json(result)
         except (TypeError, ValueError) as error:
             raise DecisionError(f"The result must be text or JSON data: {error}.") from error
         return self.decide(Decided(item_id, "done" if happened else "not_done", by, note, result=text))
