@@ -1,7 +1,7 @@
 """Exceptions. A run that goes wrong is an `Outcome`; these are for what the caller has to fix."""
 
-import json
 import shlex
+import sys
 
 
 class LongwatchError(Exception):
@@ -41,20 +41,19 @@ class UnknownSession(LongwatchError, LookupError):
 
 
 def missing_extra(feature: str, extra: str) -> ConfigError:
-    """The command names where this copy came from, since a package of the same name on an index is not ours."""
+    """The command names this interpreter and the extra's own packages.
+
+    So it works from any folder and after the wheel or clone has gone, and fetches no namesake of ours from an index.
+    """
     from importlib import metadata
 
     try:
-        origin = json.loads(metadata.distribution("longwatch").read_text("direct_url.json") or "{}")
+        ours = metadata.distribution("longwatch")
     except metadata.PackageNotFoundError:
-        origin = {}
-    url = origin.get("url", "")
-    if url.startswith("file:"):
-        from urllib.parse import urlparse
-        from urllib.request import url2pathname
-
-        path = url2pathname(urlparse(url).path)
+        return ConfigError(f"{feature} needs the {extra} extra. In the clone, run: pip install '.[{extra}]'")
+    packages = [line.partition(";")[0] for line in ours.requires or () if line.endswith(f"extra == '{extra}'")]
+    if (ours.read_text("INSTALLER") or "").strip() == "uv":  # whose environments have no pip
+        command = ["uv", "pip", "install", "--python", sys.executable]
     else:
-        path = "/path/to/longwatch"
-    editable = "-e " if origin.get("dir_info", {}).get("editable") else ""
-    return ConfigError(f"{feature} needs the {extra} extra: pip install {editable}{shlex.quote(f'{path}[{extra}]')}")
+        command = [sys.executable, "-m", "pip", "install"]
+    return ConfigError(f"{feature} needs the {extra} extra: {shlex.join(command + packages)}")

@@ -120,7 +120,7 @@ def test_bad_labels_name_the_cause(row, message):
 
 def test_a_missing_extra_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "scipy", None)
-    with pytest.raises(ConfigError, match="needs the quality extra: pip install"):
+    with pytest.raises(ConfigError, match=r"needs the quality extra: .*pip install .*scipy"):
         calibrate(Labels())
 
 

@@ -92,4 +92,4 @@ def test_a_missing_extra_names_its_install_command():
     command = [sys.executable, "-c", code, "worker", "shop:agent", "--temporal", "unused"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.returncode, "Traceback" in done.stderr) == (1, False)
-    assert "needs the temporal extra: pip install" in done.stderr
+    assert "needs the temporal extra: " in done.stderr and "'temporalio>=" in done.stderr
