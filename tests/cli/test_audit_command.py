@@ -1,6 +1,8 @@
 import json
 from html.parser import HTMLParser
 
+import pytest
+
 NAME = '"><img src=x>[/red]\x1b[2J'
 CHAT = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
 
@@ -30,3 +32,11 @@ def test_the_page_never_replaces_an_input(longwatch, tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(CHAT))
     assert longwatch("audit", "a.json", "--html", "./a.json").code == 1
     assert json.loads((tmp_path / "a.json").read_text()) == CHAT
+
+
+@pytest.mark.parametrize("command", ["audit", "audit log.json --html=", "replay", "calibrate", "stats", "trace", ""])
+@pytest.mark.parametrize("url", ["postgresql://ann:hunter2@db/x", "postgres://db/x?password=hunter2"])
+def test_a_database_url_in_the_wrong_place_is_not_echoed(longwatch, command, url):
+    code, out, err = longwatch(*f"{command} {url}".replace("= ", "=").split())
+    assert (code, out) == (1, "")
+    assert "--store" in err and "hunter2" not in err

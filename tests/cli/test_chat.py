@@ -1,3 +1,4 @@
+import json
 import sys
 
 import pytest
@@ -65,6 +66,16 @@ def test_pending_items_and_a_handoff_are_shown(chat):
 
     code, out, err = chat("shop:agent", stdin="Let me talk to a human\nHello?\n")
     assert (code, len(out.splitlines()), err.count("Handed off"), err.count("(handoff)")) == (0, 1, 2, 2)
+
+
+@pytest.mark.parametrize("client", ["Anthropic", "AsyncAnthropic"])
+def test_resume_runs_an_approved_call_without_a_new_message(chat, longwatch, client):
+    chat("shop:agent", "--session", "s", script=[call("close", account="A-1"), "I have asked."], stdin="Close it\n")
+    [item] = json.loads(longwatch("inbox", "--store", "chat.db", "--json").out)
+    assert "--resume" in longwatch("inbox", "approve", item["id"], "--store", "chat.db").out
+    script = [lambda request: "It is closed." if "Closed." in request.text else "Still waiting."]
+    assert chat("shop:agent", "--session", "s", "--resume", script=script, client=client)[:2] == (0, "It is closed.\n")
+    assert chat("shop:agent", "--resume").code == 2
 
 
 def test_a_broken_reply_is_marked(chat):

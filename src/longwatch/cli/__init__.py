@@ -1,5 +1,7 @@
 """The `longwatch` command. Commands import what they need when they run, so that `--help` stays quick."""
 
+import sys
+
 import typer
 
 from longwatch.cli.audit import audit
@@ -10,6 +12,7 @@ from longwatch.cli.console import console
 from longwatch.cli.demo import demo
 from longwatch.cli.eval import app as evaluation
 from longwatch.cli.inbox import app as inbox
+from longwatch.cli.options import refuse_stray_urls
 from longwatch.cli.output import print_error
 from longwatch.cli.replay import replay
 from longwatch.cli.review import app as review
@@ -54,6 +57,7 @@ app.add_typer(sessions, name="sessions")
 
 def main() -> None:
     try:
+        refuse_stray_urls(sys.argv[1:])
         app(prog_name="longwatch")
     except LongwatchError as error:
         print_error(str(error))

@@ -25,17 +25,21 @@ def chat(
     session_id: Annotated[
         str | None, typer.Option("--session", metavar="ID", help="The session to open or continue. Default: a new one.")
     ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="First run approved calls, and finish a turn that was cut short.")
+    ] = False,
 ) -> None:
     """Talk to your own agent, one message a line. Ctrl-D ends the chat."""
     import asyncio
 
+    if resume and not session_id:
+        raise typer.BadParameter("--resume needs the --session to continue.")
     agent = targets.agent(target)
     transcript = _Transcript(agent.store.db.name)
     try:
         session_id = session_id or f"chat-{uuid.uuid4().hex[:8]}"
         session = agent.session(session_id)
         transcript.note(f"Session {session_id}")
-        transcript.list_pending(session.pending)
 
         async def send_async(text: str) -> None:
             async for event in session.astream(text):
@@ -43,6 +47,10 @@ def chat(
 
         # One loop for the whole chat: an async client's connections belong to the loop that opened them.
         with asyncio.Runner() as runner:
+            if resume:
+                transcript.show(runner.run(session.aresume()) if agent.is_async else session.resume())
+            else:
+                transcript.list_pending(session.pending)
             for text in _messages():
                 if agent.is_async:
                     runner.run(send_async(text))

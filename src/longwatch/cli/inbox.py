@@ -93,7 +93,8 @@ def approve(
         arguments = _edited(box.get(item_id), edits) if edits else None
         item = box.approve(item_id, by=who(by), arguments=arguments, note=note)
     changed = f" with {json.dumps(arguments)}" if arguments else ""
-    _confirm(context, item, f"Approved {item.id}{changed}. It runs when session {item.session_id} next continues.")
+    when = f"when session {item.session_id} next continues, by send, resume or chat --resume"
+    _confirm(context, item, f"Approved {item.id}{changed}. It runs {when}.")
 
 
 @app.command()
