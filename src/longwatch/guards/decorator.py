@@ -19,7 +19,7 @@ from longwatch.guards.call import guarded_call
 from longwatch.guards.errors import NoSession
 from longwatch.guards.session import OpenSession, current_session
 from longwatch.tools.errors import ToolError
-from longwatch.tools.schema import name_of, source_of
+from longwatch.tools.schema import name_of, set_hints, signature_of, source_of
 from longwatch.tools.tool import ADMITTED, DECLARED, Call, Declaration, Tool, declared_options, from_function
 from longwatch.traces import otel
 
@@ -45,7 +45,7 @@ def tool(function: Any = None, /, **options: Any) -> Any:
 class _Guard:
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         self.function, self.options = function, _with_earlier_options(function, options)
-        self.whole = inspect.signature(function)
+        self.whole = signature_of(function)
         # A method has no schema until it is bound.
         self.is_method = next(iter(self.whole.parameters), None) in ("self", "cls")
         self.tool = None if self.is_method else from_function(function, **self.options)
@@ -92,7 +92,7 @@ class _Guard:
 
         self.wrapper = functools.wraps(function)(awaiting if inspect.iscoroutinefunction(function) else calling)
         # Frameworks build their schemas from these, and the model must never be offered `lw.Call`.
-        self.wrapper.__annotations__ = {name: hint for name, hint in hints.items() if name not in self.hidden}
+        set_hints(self.wrapper, {name: hint for name, hint in hints.items() if name not in self.hidden})
         vars(self.wrapper)[DECLARED] = Declaration(self.wrapper, self.options, self.tool)
         described = vars(self.wrapper)
         if self.is_method:  # one level down, or `functools.wraps` on the bound method would copy `self` along

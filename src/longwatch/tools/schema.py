@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import types
 import typing
 from collections.abc import Callable
@@ -31,13 +32,27 @@ def source_of(function: Any) -> Any:
     return function if inspect.isroutine(function) else source_of(function.__call__)
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    if sys.version_info >= (3, 14):  # where an unquoted hint may name what does not exist yet
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
+
+
+def set_hints(function: Callable[..., Any], hints: dict[str, Any]) -> None:
+    function.__annotations__ = hints
+    if sys.version_info >= (3, 14):  # where `functools.wraps` copies only this
+        function.__annotate__ = lambda _format: dict(hints)
+
+
 def from_function(function: Callable[..., Any], hidden: type) -> tuple[str, dict[str, Any], Validator, list[str]]:
     """Description, schema, validator, and the parameters of type `hidden`, which the model does not see."""
     from anthropic import beta_tool
 
     name, source = name_of(function), source_of(function)
     bound = function.keywords if isinstance(function, functools.partial) else {}  # the model must not replace these
-    parameters = [p for p in inspect.signature(function).parameters.values() if p.name not in bound]
+    parameters = [p for p in signature_of(function).parameters.values() if p.name not in bound]
     # Only the parameters' hints: the return type may be one that is imported for type checkers alone.
     written = types.SimpleNamespace(
         __annotations__={p.name: p.annotation for p in parameters if p.annotation is not p.empty}
@@ -60,7 +75,7 @@ def from_function(function: Callable[..., Any], hidden: type) -> tuple[str, dict
         return arguments
 
     stand_in.__name__, stand_in.__doc__ = name, source.__doc__
-    stand_in.__annotations__ = {p.name: p.annotation for p in shown}
+    set_hints(stand_in, {p.name: p.annotation for p in shown})
     stand_in.__signature__ = inspect.Signature(shown)  # type: ignore[attr-defined]
     try:
         described = beta_tool(stand_in)
