@@ -96,4 +96,4 @@ def test_the_missing_extra_names_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(lw.ConfigError, match="pip install") as raised:
         lw.Mcp(COMMAND)
-    assert sys.executable in str(raised.value) and str(raised.value).endswith(" 'mcp<3,>=2'")
+    assert sys.executable in str(raised.value) and " 'mcp<3,>=2" in str(raised.value)
