@@ -29,7 +29,7 @@ def double(n: int):
     [
         ("client", "claude-sonnet-5-6"),
         ("async_client", "claude-sonnet-5-6"),
-        ("bedrock_client", "us.anthropic.claude-sonnet-5-6"),
+        ("bedrock_client", "global.anthropic.claude-sonnet-5-6"),
         ("vertex_client", "claude-haiku-4-5@20251001"),
     ],
 )

@@ -6,11 +6,13 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
+import anthropic
+
 from longwatch.engine.effects import Flow
 from longwatch.journal.events import Spend
 from longwatch.model import table
 from longwatch.model.faults import CALL_ERRORS, classify
-from longwatch.model.prices import Prices, bill, list_prices
+from longwatch.model.prices import Prices, bill
 from longwatch.model.table import Model, Spec
 from longwatch.model.transport import Http, Platform
 
@@ -26,6 +28,18 @@ def _warn_of_alias(model_id: str) -> None:
         f"{model_id} is an alias that can move to another model. Use a dated id; the journal has the one that answered."
     )
     warnings.warn(message, MovingAliasWarning, stacklevel=5)
+
+
+def _describe(model_id: str) -> Flow[dict[str, Any]]:
+    """The Models API's entry. llama.cpp has no page for one model, but its list gives the window."""
+    entry = Http(f"/v1/models/{quote(model_id, safe='')}", silence_seconds=20)
+    try:
+        yield entry
+    except anthropic.NotFoundError:
+        listing = Http("/v1/models", silence_seconds=20)
+        yield listing
+        return {"max_input_tokens": table.listed_window(listing.result, model_id)}
+    return entry.result if isinstance(entry.result, dict) else {}
 
 
 class Catalog:
@@ -44,7 +58,7 @@ class Catalog:
 
     def _settle(self, model: Model, spec: Spec) -> Spec:
         spec = replace(spec, compaction=spec.compaction and self.platform.compaction)
-        self._specs[model.id] = table.with_overrides(replace(spec, prices=list_prices(table.plain_id(model.id))), model)
+        self._specs[model.id] = table.with_overrides(replace(spec, prices=table.prices_for(model.id)), model)
         return self._specs[model.id]
 
     def known(self, model_id: str) -> Spec | None:
@@ -54,16 +68,15 @@ class Catalog:
         if known := self.known(model_id):
             return known
         model = self.models[model_id]
-        http = Http(f"/v1/models/{quote(model_id, safe='')}", silence_seconds=20)
+        info: dict[str, Any] = {}
         try:
             if not model.window and self.platform.models_api:
-                yield http
+                info = yield from _describe(model_id)
         except CALL_ERRORS as error:
             if classify(error, 0).transient:  # ask again on the next step
                 spec = self._settle(model, Spec())
                 del self._specs[model_id]
                 return spec
-        info: dict[str, Any] = http.result if isinstance(http.result, dict) else {}
         if info.get("id", model_id) != model_id and not table.is_alias(model_id):
             _warn_of_alias(model_id)
         if not (model.window or info.get("max_input_tokens")):
@@ -81,11 +94,12 @@ class Catalog:
         usage = message.get("usage") or {}
 
         def prices_of(model_id: str | None) -> Prices | None:
-            name = model_id or spec.id
+            # Usage may name the model that was asked for without its cloud's prefix or its date.
+            name = model_id if model_id and table.plain_id(model_id) != table.plain_id(spec.id) else spec.id
             if (own := self.models.get(name)) and own.prices:
                 return own.prices
             # An alias or a cloud profile has no price of its own, but the model that answered may.
             answered, fast = model_id or str(message.get("model") or name), usage.get("speed") == "fast"
-            return list_prices(table.plain_id(name), fast) or list_prices(table.plain_id(answered), fast)
+            return table.prices_for(name, fast) or table.prices_for(answered, fast)
 
         return bill(usage, prices_of)

@@ -16,7 +16,9 @@ class BrokenReply(Exception):
     """HTTP 200, but not a whole message."""
 
 
-CALL_ERRORS = (anthropic.APIError, httpx2.RequestError, BrokenReply)
+_NO_CREDENTIALS = (anthropic.CredentialsError, anthropic.WorkloadIdentityError)
+# A client's middleware raises RetryableError for the SDK's retries, which ours replace.
+CALL_ERRORS = (anthropic.APIError, anthropic.RetryableError, *_NO_CREDENTIALS, httpx2.RequestError, BrokenReply)
 
 TRANSIENT = {"overloaded", "server_error", "rate_limited", "connection", "stalled", "broken_reply"}
 _BY_STATUS = {
@@ -30,12 +32,15 @@ _BY_STATUS = {
     429: "rate_limited",
     529: "overloaded",
 }
-# Sending the whole history as a new thread recovers from each of these.
-_THREAD_LOST = {
-    "thread_not_found",
-    "thread_already_continued",
-    "thread_continue_in_flight",
-    "thread_fingerprint_mismatch",
+_BY_CODE = {
+    # Sending the whole history as a new thread recovers from each of these.
+    "thread_not_found": "thread_lost",
+    "thread_already_continued": "thread_lost",
+    "thread_continue_in_flight": "thread_lost",
+    "thread_fingerprint_mismatch": "thread_lost",
+    # A 400 and a 403 that the history causes, so they would come back on every later turn.
+    "request_json_values_limit_exceeded": "too_large",
+    "organization_media_urls_disabled": "media_rejected",
 }
 # An error inside a stream arrives with status 200. The names in camel case are Bedrock's.
 _STATUS_BY_TYPE = {
@@ -84,6 +89,9 @@ class Fault:
 
 
 def classify(error: Exception, now: float) -> Fault:
+    if isinstance(error, _NO_CREDENTIALS) and not isinstance(error, anthropic.APIConnectionError):
+        is_busy = (code := getattr(error, "status_code", None) or 0) == 429 or code >= 500  # the token's endpoint
+        return Fault("connection" if is_busy else "authentication", shorten(clean(str(error)), 1000), is_busy)
     if not isinstance(error, anthropic.APIStatusError):
         if isinstance(error, anthropic.APITimeoutError | httpx2.TimeoutException):
             return Fault("stalled", "The API went silent.", True)
@@ -95,8 +103,10 @@ def classify(error: Exception, now: float) -> Fault:
     reason = _BY_STATUS.get(status, "server_error" if status >= 500 else "invalid_request")
     if (error.error_code or "").endswith("spend_limit_reached"):
         reason = "spend_cap"
-    elif error.error_code in _THREAD_LOST:
-        reason = "thread_lost"
+    elif error.error_code in _BY_CODE:
+        reason = _BY_CODE[error.error_code]
+    elif message.startswith("image input is not supported"):  # llama.cpp's 500, for a model that reads only text
+        reason = "media_rejected"
     elif reason == "invalid_request":
         reason = next((name for name, text in _BY_TEXT if re.search(text, message, re.IGNORECASE)), reason)
     headers = error.response.headers

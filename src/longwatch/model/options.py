@@ -18,6 +18,13 @@ _OURS = {
     "cache_control": "markers are placed for you; see Context(cache=...)",
     "compaction": "folds use it for you",
     "context_management": "use Context(compact_at_tokens=..., clear_tool_results=..., clear_thinking=...)",
+    # Arguments of the SDK's `create` that are no fields of the body, where the API would refuse them.
+    "workspace_id": "give the client default_headers={'anthropic-workspace-id': ...}",
+    "user_profile_id": "give the client default_headers={'anthropic-user-profile-id': ...}",
+    "extra_headers": "give the client default_headers",
+    "extra_query": "give the client default_query",
+    "extra_body": "put its fields in options themselves",
+    "timeout": "give it to the client",
 }
 _BETA_FOR = {"resumption": "resumption-2026-10-08", "fallbacks": "server-side-fallback-2026-07-01"}
 

@@ -47,11 +47,11 @@ USUAL_RATIOS = Prices(1.0, 5.0)
 
 
 @functools.lru_cache(maxsize=256)
-def list_prices(model_id: str, fast: bool = False) -> Prices | None:
+def list_prices(model_id: str, fast: bool = False, provider: str = "anthropic") -> Prices | None:
     from genai_prices import data_snapshot  # slow to import
 
     try:
-        _, model = data_snapshot.get_snapshot().find_provider_model(model_id, None, "anthropic", None)
+        _, model = data_snapshot.get_snapshot().find_provider_model(model_id, None, provider, None)
     except LookupError:
         return None
     table = model.get_prices(datetime.now(UTC), {"speed": "fast"} if fast else None)

@@ -61,6 +61,8 @@ class Accumulator:
                     return TextDelta(block["text"])
             case "content_block_stop" if event.get("incomplete"):
                 del self._blocks[event["index"]]  # must never be sent back
+                # A `fallback` block may follow under the same index.
+                self._pieces = {key: pieces for key, pieces in self._pieces.items() if key[0] != event["index"]}
             case "message_delta":
                 beside = {name: value for name, value in event.items() if name not in ("type", "delta", "usage")}
                 self.message.update(_given(beside | event["delta"]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Literal, cast
 
 from longwatch.errors import ConfigError
-from longwatch.model.prices import Prices
+from longwatch.model.prices import Prices, list_prices
 
 Thinking = Literal["always", "adaptive", "either", "budget"]
 
@@ -59,11 +59,10 @@ _SMALL = Spec("", 200_000, 64_000, 100, 4096, binds_thinking=False, thinking="bu
 
 _TABLE = {
     **dict.fromkeys(["fable-5-2", "mythos-5-2", "opus-5-6", "sonnet-5-6"], _NEWEST),
-    **dict.fromkeys(["fable-5-1", "mythos-5-1", "opus-5-5"], _NEWEST),
+    **dict.fromkeys(["fable-5-1", "mythos-5-1", "opus-5-5", "sonnet-5-5"], _NEWEST),
     **dict.fromkeys(["fable-5", "mythos-5"], replace(_UNBOUND, thinking="always")),
     **dict.fromkeys(["sonnet-5", "opus-4-8"], replace(_UNBOUND, cache_minimum=1024)),
     **dict.fromkeys(["opus-4-5", "haiku-4-5"], _SMALL),
-    "sonnet-5-5": replace(_NEWEST, thinking="adaptive"),
     "haiku-5-5": _LARGE,
     "opus-5": _UNBOUND,
     "opus-4-7": replace(_UNBOUND, cache_minimum=2048),
@@ -80,6 +79,12 @@ _ALIAS = re.compile(r"claude-[a-z]+-4-[0-5]|.*-latest")  # from 4.6 on, the date
 def plain_id(model_id: str) -> str:
     match = _NAME.search(model_id)
     return f"claude-{match[1]}" if match else model_id
+
+
+def prices_for(model_id: str, fast: bool = False) -> Prices | None:
+    """Bedrock has its own list, on which a regional profile costs 10% more."""
+    on_bedrock = list_prices(model_id.rpartition("/")[2], fast, "aws") if "anthropic.claude" in model_id else None
+    return on_bedrock or list_prices(plain_id(model_id), fast)
 
 
 def is_alias(model_id: str) -> bool:
@@ -104,6 +109,17 @@ def from_models_api(info: dict[str, Any]) -> Spec:
         compaction=supports("compaction"),
         structured_output=supports("structured_outputs"),
     )
+
+
+def listed_window(listing: Any, model_id: str) -> int | None:
+    """From llama.cpp's list of models. A server with one model answers to any name."""
+    try:
+        entries = listing["data"]
+        [entry] = [e for e in entries if len(entries) == 1 or model_id in (e["id"], *e.get("aliases", ()))]
+        window = entry["meta"]["n_ctx"]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return window if isinstance(window, int) and window > 0 else None
 
 
 def with_overrides(spec: Spec, model: Model) -> Spec:

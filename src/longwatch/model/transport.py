@@ -50,17 +50,30 @@ def platform_of(client: Client) -> Platform:
         return bedrock(endpoint)
     if isinstance(client, anthropic.AnthropicVertex | anthropic.AsyncAnthropicVertex):
         return Platform(endpoint, 30_000_000, models_api=False)
-    return Platform(endpoint)
+    # Foundry's and Mantle's clients have no Models API, and so no batches either.
+    return Platform(endpoint, models_api=getattr(client, "models", None) is not None)
 
 
 def is_async(client: Client) -> bool:
     return hasattr(client, "__aenter__")
 
 
+def _own_betas(client: Client) -> list[str]:
+    """A request's header replaces the client's default one."""
+    headers = getattr(client, "default_headers", {})
+    values = (value for name, value in headers.items() if name.lower() == "anthropic-beta")
+    return [beta for value in values if isinstance(value, str) for beta in value.replace(",", " ").split()]
+
+
+def _renews_tokens(client: Client) -> bool:
+    """Such a client drops a token that gets a 401, and relies on the SDK's retry, which is off, to send a new one."""
+    return getattr(client, "_token_cache", None) is not None
+
+
 def _start(client: Client, http: Http, stream_type: type) -> Any:
     options: dict[str, Any] = {"max_retries": 0}
     if http.betas:
-        options["headers"] = {"anthropic-beta": ",".join(http.betas)}
+        options["headers"] = {"anthropic-beta": ",".join(dict.fromkeys([*_own_betas(client), *http.betas]))}
     if http.silence_seconds:
         own = httpx2.Timeout(client.timeout)
         read = min(own.read or http.silence_seconds, http.silence_seconds)
@@ -87,7 +100,12 @@ def _ignored_stream(response: httpx2.Response) -> bool:
 
 def perform(client: Client, http: Http) -> Iterator[TextDelta | ThinkingDelta]:
     try:
-        http.result = _start(client, http, anthropic.Stream[object])
+        try:
+            http.result = _start(client, http, anthropic.Stream[object])
+        except anthropic.AuthenticationError:
+            if not _renews_tokens(client):
+                raise
+            http.result = _start(client, http, anthropic.Stream[object])
         if http.stream:
             with http.result as events:
                 if _ignored_stream(events.response):
@@ -104,7 +122,12 @@ def perform(client: Client, http: Http) -> Iterator[TextDelta | ThinkingDelta]:
 
 async def aperform(client: Client, http: Http) -> AsyncIterator[TextDelta | ThinkingDelta]:
     try:
-        http.result = await _start(client, http, anthropic.AsyncStream[object])
+        try:
+            http.result = await _start(client, http, anthropic.AsyncStream[object])
+        except anthropic.AuthenticationError:
+            if not _renews_tokens(client):
+                raise
+            http.result = await _start(client, http, anthropic.AsyncStream[object])
         if http.stream:
             async with http.result as events:
                 if _ignored_stream(events.response):
