@@ -101,6 +101,27 @@ def test_a_connection_cut_at_any_message_goes_unnoticed(sim, postgres, url, is_s
         assert lw.stats(agent.store).total.runs == len(paid)
 
 
+def test_an_outage_is_one_warning_and_its_error_names_the_cause(postgres, caplog, monkeypatch):
+    monkeypatch.setattr("longwatch.journal.postgres.server.WAIT_SECONDS", 2.5)
+    with PostgresServer(["fsync=off"]) as server:
+        store = lw.Store(server.url)
+        store.db.run("SELECT 1")
+        server.stop()
+        with pytest.raises(lw.StoreError, match="connection failed"):
+            store.db.run("SELECT 1")
+        store.close()
+    assert [(record.name, "tried again" in record.message) for record in caplog.records] == [("longwatch", True)]
+
+
+def test_a_transaction_survives_the_closing_of_its_store_by_another_user(url, monkeypatch):
+    monkeypatch.setattr("longwatch.journal.postgres.server.WAIT_SECONDS", 2.5)
+    store = lw.Store(url)
+    with store.db.transaction():
+        store.close()
+        assert store.db.run("SELECT 1") == [(1,)]
+    store.close()
+
+
 @pytest.mark.parametrize("crash", [False, True])
 def test_a_restart_is_waited_out(sim, postgres, crash):
     with PostgresServer(["fsync=off"]) as server:

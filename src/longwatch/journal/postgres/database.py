@@ -1,6 +1,7 @@
 """A store's database on a PostgreSQL server: a pool for its queries, and two connections a process for its locks."""
 
 import hashlib
+import logging
 import os
 import threading
 import weakref
@@ -19,6 +20,16 @@ from longwatch.journal.postgres.transaction import Transaction
 
 POOL_SIZE = 8
 _RESTART_DOUBT_SECONDS = 600
+_POOL_NAME = "longwatch"
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """A pool warns of each failed attempt and each lost connection. For ours, `Server` says it once."""
+    subject = record.args[0] if isinstance(record.args, tuple) and record.args else None
+    return record.levelno != logging.WARNING or not (isinstance(subject, Connection) or subject == _POOL_NAME)
+
+
+logging.getLogger("psycopg.pool").addFilter(_is_news)
 
 
 class Postgres(Database):
@@ -55,6 +66,8 @@ class Postgres(Database):
         pool = ConnectionPool(
             server.conninfo,
             connection_class=Connection,
+            kwargs={"server": server},
+            name=_POOL_NAME,
             configure=configure,
             min_size=0,
             max_size=POOL_SIZE,
@@ -71,7 +84,7 @@ class Postgres(Database):
         if current := self._current():
             return current.run(sql, values)
         if sql.startswith("SELECT"):
-            with closing(Transaction(self.server, self._pool(), begins=False)) as reading:
+            with closing(Transaction(self.server, self._pool, begins=False)) as reading:
                 return reading.run(sql, values)
         with self.transaction():
             return self.run(sql, values)
@@ -81,7 +94,7 @@ class Postgres(Database):
 
     @contextmanager
     def transaction(self, lock: str | None = None) -> Iterator[None]:
-        own = None if self._current() else Transaction(self.server, self._pool())
+        own = None if self._current() else Transaction(self.server, self._pool)
         try:
             if own:
                 self._threads.transaction = own

@@ -1,5 +1,6 @@
 """Reaching a server, and waiting for one that is away."""
 
+import logging
 import os
 import time
 import weakref
@@ -10,8 +11,11 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 import psycopg
 from psycopg import conninfo, pq
+from psycopg_pool import PoolTimeout
 
 from longwatch.errors import ConfigError, StoreError
+
+logger = logging.getLogger("longwatch")
 
 WAIT_SECONDS = 120.0
 LAPSE_SECONDS = 10
@@ -33,8 +37,16 @@ class Connection(psycopg.Connection[Any]):
 
     @classmethod
     def connect(cls, *arguments: Any, **options: Any) -> "Connection":
+        server: Server | None = options.pop("server", None)  # the pool passes it, to be told how this went
         options.update(autocommit=True, cursor_factory=psycopg.RawCursor)
-        connection = super().connect(*arguments, **options)
+        try:
+            connection = super().connect(*arguments, **options)
+        except psycopg.Error as error:
+            if server:
+                server.note_refusal(error)
+            raise
+        if server:
+            server.note_refusal(None)
         _open.add(connection)
         return connection
 
@@ -74,6 +86,15 @@ class Server:
         user, host, port, database = (quote(str(given.get(k, "")), "") for k in ("user", "host", "port", "dbname"))
         self.address = f"postgresql://{user and user + '@'}{host}{port and ':' + port}/{database}"
         self.name = self.address + f"?schema={quote(self.schema)}" * (self.schema != "longwatch")
+        self._refusal: psycopg.Error | None = None
+
+    def note_refusal(self, error: psycopg.Error | None) -> None:
+        """Warns once an outage, and keeps its cause, which the pool does not give to those who wait."""
+        if error and not self._refusal:
+            logger.warning("%s It will be tried again for up to %g s.", self.failure(error), WAIT_SECONDS)
+        elif self._refusal and not error:
+            logger.info("The store %s is back", self.name)
+        self._refusal = error
 
     def attempts(self, seconds: float | None = None) -> Iterator[None]:
         """Yields once at once, and again after each pause until the time is up."""
@@ -84,6 +105,8 @@ class Server:
             yield
 
     def failure(self, error: BaseException | None) -> StoreError:
+        if isinstance(error, PoolTimeout):
+            error = self._refusal or error
         return StoreError(f"The store {self.name} failed: {str(error).strip().partition(chr(10))[0].rstrip('.')}.")
 
     def open(self) -> Connection:

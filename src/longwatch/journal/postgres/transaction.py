@@ -42,8 +42,8 @@ def _execute(connection: Connection, sql: str, values: Sequence[Any]) -> list[An
 class Transaction:
     """With `begins` off, it is one statement that only reads."""
 
-    def __init__(self, server: Server, pool: ConnectionPool[Connection], begins: bool = True) -> None:
-        self._server, self._pool, self._begins = server, pool, begins
+    def __init__(self, server: Server, pool_now: Callable[[], ConnectionPool[Connection]], begins: bool = True) -> None:
+        self._server, self._pool_now, self._begins = server, pool_now, begins
         self._connection: Connection | None = None
         self._marker: tuple[str, int] | None = None
         self._is_current = False  # the connection has run all that is done
@@ -67,11 +67,15 @@ class Transaction:
             finally:
                 self._pool.putconn(connection)
 
+    def _borrow(self) -> Connection:
+        self._pool = self._pool_now()  # another thread may have closed the last, and a closed pool never opens again
+        return self._pool.getconn(_POOL_WAIT_SECONDS)
+
     def _persist(self, work: Callable[[Connection], list[Any]]) -> list[Any]:
         failure = None
         for _ in self._server.attempts():
             try:
-                connection = self._connection = self._connection or self._pool.getconn(_POOL_WAIT_SECONDS)
+                connection = self._connection = self._connection or self._borrow()
                 if self._begins and not self._is_current and not self._begin(connection):
                     return []  # only COMMIT can have done that
                 return work(connection)
