@@ -13,7 +13,7 @@ from longwatch.cli.output import one_line
 from longwatch.journal.events import Gated, ToolFinished
 from longwatch.testing import Simulator
 
-from .agent import build
+from .agent import DEFAULT_MODEL, build
 from .scenarios import Scenario, scenarios
 from .shop import DEFAULT_DATA, Shop, read_actions
 
@@ -60,9 +60,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DEFAULT_DATA, help="a folder with users.json and orders.json")
     parser.add_argument("--live", action="store_true", help="chat with Claude, using your own key")
+    parser.add_argument("--model", help=f"with --live, the model to use in place of {DEFAULT_MODEL}")
     options = parser.parse_args()
+    if options.model and not options.live:
+        parser.error("--model needs --live, since the scenarios run on a scripted model")
     if options.live:
         os.environ["SUPPORT_DATA"] = str(options.data)
+        if options.model:
+            os.environ["SUPPORT_MODEL"] = options.model
         sys.argv[1:] = ["chat", "examples.support.live:agent"]
         longwatch()
         return

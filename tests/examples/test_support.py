@@ -52,9 +52,9 @@ def test_a_folder_without_data_is_one_line(tmp_path):
 def test_live_chats_on_the_users_own_client(tmp_path):
     with Simulator([call("find_customer", email="ines.okafor11@example.com"), "Hello, Ines."]) as sim:
         env = os.environ | {"ANTHROPIC_BASE_URL": sim.url, "ANTHROPIC_API_KEY": "dummy"}
-        ran = example(tmp_path, "--live", input="Hi\n", env=env)
+        ran = example(tmp_path, "--live", "--model", "claude-haiku-5-5", input="Hi\n", env=env)
     assert (ran.returncode, ran.stdout) == (0, "Hello, Ines.\n"), ran.stderr
-    assert "#F7001" in sim.requests[-1].text
+    assert "#F7001" in sim.requests[-1].text and sim.requests[-1].model == "claude-haiku-5-5"
 
 
 def test_an_approved_refund_is_paid_once_wherever_the_process_dies(monkeypatch, tmp_path):
