@@ -2,7 +2,8 @@ import pytest
 
 import longwatch as lw
 from longwatch.audit import Miss, Recording, read_recordings, replay
-from longwatch.testing import Reply, Simulator
+from longwatch.audit.pauses import draw_pauses
+from longwatch.testing import FakeClock, Reply, Simulator
 
 FILLER = "Nothing of note on this line. "
 # Folds early, and carries nothing over but the summary.
@@ -32,12 +33,13 @@ def replay_one(recording, **options):
     return report
 
 
-def real_plain_loop_usd(recording, model, thinking):
+def real_plain_loop_usd(recording, model, thinking, pause_seconds=0):
     """The input cost of the SDK with the whole history on each call, as the simulator bills it."""
     script = [Reply(step.reply) for step in recording.steps]
-    with Simulator(script, thinking=thinking, cache_expires=False) as simulator, simulator.client() as client:
+    with Simulator(script, thinking=thinking, clock=FakeClock()) as simulator, simulator.client() as client:
         messages = []
-        for step in recording.steps:
+        for step, pause in zip(recording.steps, draw_pauses(recording, pause_seconds), strict=True):
+            simulator.clock.advance(pause)
             messages.append({"role": "user", "content": step.prompt})
             reply = client.messages.create(
                 model=model,
@@ -149,6 +151,30 @@ def test_totals_weigh_sessions_by_cost_and_processes_change_nothing():
     assert report.sessions[1:] == replay(recordings[2:], jobs=1).sessions
     assert (report.long.sessions, report.long.steps) == (1, 150)
     assert report.total.bill == pytest.approx(sum(s.cost_usd for s in seen) / sum(s.plain_usd for s in seen))
+
+
+@pytest.mark.parametrize("through", ["agent", "middleware"])
+def test_pauses_expire_the_cache_of_both_sides(through):
+    turns = [
+        ({"role": "user", "content": f"Question {n}."}, {"role": "assistant", "content": "Yes."}) for n in range(8)
+    ]
+    chat = Recording.parse({"id": "chat", "system": FILLER * 400, "messages": [m for turn in turns for m in turn]})
+    warm, paused = (replay_one(chat, through=through, pause_seconds=seconds) for seconds in (0, 300))
+    assert paused.plain_usd == pytest.approx(real_plain_loop_usd(chat, "claude-sonnet-4-6", False, 300), rel=1e-9)
+    assert paused.plain_usd > 1.5 * warm.plain_usd
+    assert paused.cost_usd > 1.5 * warm.cost_usd
+
+
+def test_few_identifiers_make_a_fold_cheap_so_it_comes_sooner():
+    def first_fold(result):
+        windows = replay_one(session(*[({"n": n}, result(n)) for n in range(130)])).windows
+        return next(n for n in range(1, len(windows)) if windows[n] < windows[n - 1])
+
+    def ids(n):
+        return " ".join(f"order-{n:03}-{k:04}" for k in range(120))
+
+    assert len(ids(0)) + 1 == len(FILLER * 60)
+    assert first_fold(lambda n: FILLER * 60) + 10 < first_fold(ids)
 
 
 def test_an_unknown_model_is_refused():

@@ -54,7 +54,7 @@ def test_repeated_pauses_move_to_the_hour_and_each_expiry_is_priced(rig):
     for _ in range(6):
         rig.play()
         rig.sim.clock.advance(400)
-    assert [b'"1h"' in request.raw for request in rig.turns] == [False, False, True, True, True, True]
-    assert [miss.cause for miss in session.cache_misses()] == ["expired", "expired"]
+    assert [b'"1h"' in request.raw for request in rig.turns] == [False, False, False, True, True, True]
+    assert [miss.cause for miss in session.cache_misses()] == ["expired"] * 3
     assert session.cache_misses()[0].usd == pytest.approx(rig.turns[0].tokens * (2.5 - 0.1) / 1e6)
     assert session.cost_usd == pytest.approx(rig.sim.cost_usd)

@@ -176,4 +176,4 @@ def test_our_summary_is_accepted_for_steps_whose_thinking_was_stripped(rig):
     thinking = {"type": "enabled", "budget_tokens": 2_000}
     rig.open(HAIKU, ceiling_tokens=35_000, sim={"thinking": True}, agent={"thinking": thinking})
     rig.work(30, chars=8_000)
-    assert [fold.method for fold in rig.session.folds()] == ["summary"] * 2
+    assert [fold.method for fold in rig.session.folds()] == ["summary"] * 4

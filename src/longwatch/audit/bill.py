@@ -16,6 +16,7 @@ from longwatch.testing.simulator.models import Models
 SUMMARY_OUTPUT_TOKENS = 1500
 LOOKUP_OUTPUT_TOKENS = 80
 LOOKUP_INPUT_TOKENS = 1500
+_CACHE_SECONDS = 300
 
 
 class Tariff:
@@ -48,7 +49,8 @@ class Tariff:
 class PlainLoop:
     """The bill of the SDK with the whole history on each call and top-level `cache_control`, in one linear pass.
 
-    It gets the benefit of every doubt: each request reads all of the last from the cache, and none is too long.
+    It gets the benefit of every doubt: each request reads all of the last from the cache unless a pause has outlasted
+    it, and none is too long.
     """
 
     def __init__(self, tariff: Tariff, system: str, tools: Iterable[Block]) -> None:
@@ -57,6 +59,10 @@ class PlainLoop:
         self._tariff = tariff
         self._cached_tokens = 0
         self._tokens = sum(map(count_tokens, tools)) + (count_tokens({"type": "text", "text": system}) if system else 0)
+
+    def pause(self, seconds: float) -> None:
+        if seconds >= _CACHE_SECONDS:
+            self._cached_tokens = 0
 
     def step(self, prompt: Iterable[Block], reply_tokens: int) -> None:
         self.send(self._tokens + sum(map(count_tokens, prompt)))

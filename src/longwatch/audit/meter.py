@@ -5,6 +5,7 @@ Everything is read on the simulator's side of the wire, so nothing rests on what
 
 from longwatch.audit.bill import PlainLoop, Tariff
 from longwatch.audit.needs import needed_values
+from longwatch.audit.pauses import draw_pauses
 from longwatch.audit.recordings import Recording
 from longwatch.audit.report import Miss, SessionReport
 from longwatch.testing import Reply, Request, say
@@ -14,10 +15,11 @@ _MISSES_KEPT = 10
 
 
 class Meter:
-    def __init__(self, recording: Recording, tariff: Tariff) -> None:
+    def __init__(self, recording: Recording, tariff: Tariff, person_seconds: float = 0) -> None:
         self._report = SessionReport(id=recording.id, recorded_steps=len(recording.steps))
         self._steps = recording.steps
         self._needed = needed_values(recording)
+        self._pauses = dict(enumerate(draw_pauses(recording, person_seconds)))
         self._tariff = tariff
         self._plain = PlainLoop(tariff, recording.system, recording.tools)
         # A request is billed only after its script has answered.
@@ -31,6 +33,12 @@ class Meter:
     def summarize(self, request: Request) -> Reply:
         self._admit(request)
         return stand_in(request)
+
+    def pause(self) -> float:
+        """The seconds to let pass before the next step. Asked again for the same step, it is 0."""
+        seconds = self._pauses.pop(self.read().steps, 0.0)
+        self._plain.pause(seconds)
+        return seconds
 
     def read(self) -> SessionReport:
         """The figures so far. Call it only while no request is in flight."""

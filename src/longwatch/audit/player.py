@@ -35,17 +35,20 @@ class _Stage:
     model: str
     context: lw.Context
 
+    def pause(self) -> None:
+        self.clock.sleep(self.meter.pause())
+
 
 def replay_session(
-    recording: Recording, model: str, thinking: bool, through: Through, context: lw.Context
+    recording: Recording, model: str, thinking: bool, through: Through, context: lw.Context, pause_seconds: float = 0
 ) -> SessionReport:
-    meter, clock = Meter(recording, Tariff(model)), FakeClock()
+    meter, clock = Meter(recording, Tariff(model), pause_seconds), FakeClock()
     simulator = Simulator(
         meter.answer,
         summarize=meter.summarize,
         clock=clock,
         thinking=thinking,
-        cache_expires=False,
+        cache_expires=bool(pause_seconds),
         keep_requests=False,
     )
     with (
@@ -68,7 +71,7 @@ def replay_session(
 
 
 def _through_agent(stage: _Stage) -> str | None:
-    player = _Player(stage.recording, stage.meter)
+    player = _Player(stage)
     with stage.simulator.client() as client:
         agent = lw.Agent(
             model=stage.model,
@@ -98,6 +101,7 @@ def _through_middleware(stage: _Stage) -> str | None:
     # Without a timeout of its own, the SDK refuses a large max_tokens unless it streams.
     with stage.simulator.client(middleware=[middleware], timeout=_TIMEOUT_SECONDS) as client:
         for number, step in enumerate(recording.steps, start=1):
+            stage.pause()
             messages.append({"role": "user", "content": step.prompt})
             reply = client.messages.create(**request, messages=messages)
             if stage.meter.read().steps != number:
@@ -112,9 +116,9 @@ DRIVERS = {"agent": _through_agent, "middleware": _through_middleware}
 class _Player:
     _session: lw.Session
 
-    def __init__(self, recording: Recording, meter: Meter) -> None:
-        self._recording = recording
-        self._meter = meter
+    def __init__(self, stage: _Stage) -> None:
+        self._recording = recording = stage.recording
+        self._meter, self._pause = stage.meter, stage.pause
         self._unused: dict[str, Block] = {}
         self._remarks: dict[str, list[Block]] = {}
         for step in recording.steps:
@@ -142,6 +146,7 @@ class _Player:
         steps = self._recording.steps
         starts = [index for index, step in enumerate(steps) if not of_type("tool_result", step.prompt)]
         for start, end in zip(starts, [*starts[1:], len(steps)], strict=False):
+            self._pause()
             outcome = session.send(steps[start].prompt)
             if outcome.status != "answered":
                 return outcome.error.message if outcome.error else f"the turn ended as {outcome.status}"
@@ -150,6 +155,7 @@ class _Player:
         return f"the agent never ran the call {next(iter(self._unused))}" if self._unused else None
 
     def _run(self, _arguments: dict[str, Any], call: lw.Call) -> Any:
+        self._pause()
         result = self._unused.pop(call.id, None) or self._last.get(call.id, {"content": "(no recorded result)"})
         if remarks := self._remarks.get(call.id):
             self._session.steer(remarks)

@@ -16,6 +16,7 @@ from longwatch.errors import ConfigError
 
 # Each process holds an agent and a simulator, so a large machine would run out of memory before it ran out of cores.
 _MOST_DEFAULT_JOBS = 8
+_LONGEST_PAUSE_SECONDS = 30 * 86_400
 
 _Numbered = tuple[int, SessionReport]
 
@@ -27,12 +28,14 @@ def replay(
     thinking: bool = False,
     through: Through = "agent",
     context: lw.Context | None = None,
+    pause_seconds: float = 0,
     min_steps: int = 0,
     jobs: int | None = None,
     on_session: Callable[[SessionReport], object] | None = None,
 ) -> Report:
     """Replay a file, or any iterable of recordings, against the simulator.
 
+    `pause_seconds` is the median wait for a user's message; unless it is 0, tools take time too and the cache expires.
     `jobs=1` stays in this process. `on_session` is called as each session ends; the report keeps the input's order.
     """
     tariff = Tariff(model)
@@ -40,13 +43,22 @@ def replay(
         raise ConfigError(f"{model} drops its earlier thinking, so a replay with thinking cannot be priced on it.")
     if through not in DRIVERS:
         raise ConfigError(f"through must be one of {list(DRIVERS)}, not {through!r}.")
+    if not 0 <= pause_seconds <= _LONGEST_PAUSE_SECONDS:
+        raise ConfigError(f"The median pause is 0 to {_LONGEST_PAUSE_SECONDS:,} seconds, not {pause_seconds}.")
     if jobs is None:
         jobs = min(os.cpu_count() or 1, _MOST_DEFAULT_JOBS)
     if jobs < 1:
         raise ConfigError(f"jobs must be 1 or more, not {jobs}.")
     source = read_recordings(recordings) if isinstance(recordings, str | os.PathLike) else _parsed(recordings)
     chosen = (recording for recording in source if len(recording.steps) >= min_steps)
-    play = partial(replay_session, model=model, thinking=thinking, through=through, context=context or lw.Context())
+    play = partial(
+        replay_session,
+        model=model,
+        thinking=thinking,
+        through=through,
+        context=context or lw.Context(),
+        pause_seconds=pause_seconds,
+    )
     reports = {}
     for number, report in enumerate(map(play, chosen)) if jobs == 1 else _in_parallel(play, chosen, jobs):
         reports[number] = report

@@ -29,6 +29,7 @@ def replay(
     model: Annotated[str, typer.Option(help="The model whose prices and rules apply.")] = "claude-sonnet-4-6",
     thinking: Annotated[bool, typer.Option("--thinking", help="Open each reply with a signed thinking block.")] = False,
     through: Annotated[Through, typer.Option(help="lw.Agent, or a plain SDK loop with lw.Middleware.")] = Through.agent,
+    pause_seconds: Annotated[float, typer.Option(min=0, help="Median wait for a user; lets the cache expire.")] = 0,
     min_steps: Annotated[int, typer.Option(min=0, help="Leave out shorter sessions.")] = 0,
     jobs: Annotated[int | None, typer.Option(min=1, help="Processes. Default: one a core, up to 8.")] = None,
 ) -> None:
@@ -43,6 +44,7 @@ def replay(
             model=model,
             thinking=thinking,
             through=through.value,
+            pause_seconds=pause_seconds,
             min_steps=min_steps,
             jobs=jobs,
             on_session=advance,

@@ -27,7 +27,6 @@ class CacheState(Struct):
     tokens: int = 0
     rewritten: bool = False  # we have edited the messages since, on purpose
     change: tuple[str, str] | None = None
-    pauses: int = 0
     paused_tokens: float = 0.0  # held through a pause that only a 1-hour entry outlives
     new_tokens: float = 0.0
 
@@ -41,7 +40,6 @@ class CacheState(Struct):
         started_at = at - event.seconds
         tokens = event.context_tokens or self.tokens
         if self._in_pause(started_at):
-            self.pauses += 1
             self.paused_tokens += min(self.tokens, tokens)
         self.paused_tokens *= _FADE
         self.new_tokens = self.new_tokens * _FADE + (tokens if self.rewritten else max(0, tokens - self.tokens))
@@ -57,13 +55,18 @@ class CacheState(Struct):
         return last is None or last.ttl is None or last.model != model or now - self.started_at >= _SECONDS[last.ttl]
 
     def best_ttl(self, prices: Prices, now: float) -> Ttl:
-        """One pause proves little. After two, take the hour if it would have been cheaper so far."""
-        pausing = self._in_pause(now)
-        saved = (self.paused_tokens + self.tokens * pausing) * (prices.cache_write - prices.cache_read)
-        premium = self.new_tokens * (prices.cache_write_1h - prices.cache_write)
-        already = self.request is not None and self.request.ttl == "1h"
-        # The change is made when the cache has to be written anyway.
-        return "1h" if self.pauses + pausing >= 2 and saved > premium and (already or pausing) else "5m"
+        """Take the hour if it would pay were the session to go on as long again, and pause as it has so far.
+
+        The change is made after a pause, when the cache has to be written anyway. That pause is no evidence, since
+        it is only the reason why we are asking.
+        """
+        pausing, saving = self._in_pause(now), prices.cache_write - prices.cache_read
+        premium = prices.cache_write_1h - prices.cache_write
+        if self.request is not None and self.request.ttl == "1h":
+            pays = (self.paused_tokens + self.tokens * pausing) * saving > self.new_tokens * premium
+        else:
+            pays = pausing and self.paused_tokens * saving > (self.tokens + self.new_tokens) * premium
+        return "1h" if pays else "5m"
 
     def diagnose(self, event: Replied, at: float, prices: Prices | None) -> CacheMissed | None:
         """Call before `replied`."""

@@ -49,8 +49,8 @@ def first_kept_seq(state: State, cut: int) -> int:
     return messages[cut].parts[0].seq if cut < len(messages) else state.seq + 1
 
 
-def build(state: State, cut: int, room: Room, summary: str) -> tuple[list[Block | int], list[int]]:
-    """The carry-over's content, and the events whose words it repeats."""
+def build(state: State, cut: int, room: Room, summary: str, beside: str) -> tuple[list[Block | int], list[int]]:
+    """The carry-over's content, and the events whose words it repeats. `beside` is the server's summary, if any."""
     kept_from = first_kept_seq(state, cut)
     sections = [_OPENING]
     if state.prefix and any(str(tool.get("type")).startswith("memory_") for tool in state.prefix.config.tools):
@@ -92,7 +92,7 @@ def build(state: State, cut: int, room: Room, summary: str) -> tuple[list[Block 
         if refs:
             sections.append(f"The newest tool results did not fit. Read them with recall, refs {', '.join(refs)}.")
     facts = state.facts.block()
-    if words := state.index.best(kept_from, chars(room.index), "\n".join([*sections, facts])):
+    if words := state.index.best(kept_from, chars(room.index), "\n".join([*sections, facts, beside])):
         sections.append(tagged("identifiers-seen", " ".join(words)))
 
     carry: list[Block | int] = [text_block(facts)] if facts else []

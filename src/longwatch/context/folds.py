@@ -56,7 +56,8 @@ def find_stale(state: State, context: Context) -> Stale:
             steps += 1
             if steps >= context.keep_steps and counted >= context.keep_tokens:
                 leaving = state.window.size.tokens * state.scale - kept
-                capped = context.index_tokens + context.actions_tokens + context.words_tokens // 4
+                index = min(context.index_tokens, state.index.chars / BYTES_PER_TOKEN * state.scale)
+                capped = index + context.actions_tokens + context.words_tokens // 4
                 task = 0.0 if state.task == state.current else min(tokens_of(state.task), context.task_tokens)
                 return Stale(cut, leaving, kept, _held(state, cut) + SUMMARY_TOKENS + task + capped)
     return Stale()
@@ -92,7 +93,8 @@ def worth_folding(
         return None
     room = room_for(state, context, limits.budget)
     # A floor that is itself above the ceiling must not cause a fold on every step.
-    if tokens > limits.ceiling and stale.tokens > limits.ceiling // 10:
+    least = limits.ceiling // 10 if tokens - stale.tokens <= limits.ceiling else tokens // 4
+    if tokens > limits.ceiling and stale.tokens > least:
         return Plan("ceiling", stale.cut, room, required=state.failed_summaries > 0)
     if state.steps < state.summary_after_step:
         return None

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 _WORD = re.compile(r"[\w/][\w./@-]{3,200}\w", re.ASCII)
-_NOT_PROSE = re.compile(r"[\d_/@.]|[a-z][A-Z]|[A-Z]{2}")
+_NOT_PROSE = re.compile(r"[\d_/@.]|[a-z-][A-Z]|[A-Z]{2}")
 _ESCAPE = re.compile(r"\\[nrt]")
 
 _MOST_WORDS = 12_000
@@ -50,6 +50,7 @@ class Index(Struct):
     worth: dict[str, float] = {}  # for each character that listing the word would take
     shown_in: dict[str, int] = {}  # the last event that put it in view
     base_step: int = 0
+    chars: int = 0  # that listing every word would take
 
     def note(self, text: str, weight: float, step: int, shown_in: int = 0) -> None:
         if step - self.base_step > _REBASE_STEPS:
@@ -58,12 +59,17 @@ class Index(Struct):
         weight *= 2 ** ((step - self.base_step) / _HALF_LIFE_STEPS)
         worth, words = self.worth, identifiers(text)
         for word in words:
-            worth[word] = worth.get(word, 0.0) + weight / (len(word) + 1)
+            chars = len(word) + 1
+            if word in worth:
+                worth[word] += weight / chars
+            else:
+                worth[word] = weight / chars
+                self.chars += chars
         if shown_in:
             self.shown_in.update(dict.fromkeys(words, shown_in))
         if len(worth) > _MOST_WORDS:
             kept = self._ranked(worth)[: _MOST_WORDS * 2 // 3]
-            self.worth = {word: worth[word] for word in kept}
+            self.worth, self.chars = {word: worth[word] for word in kept}, sum(map(len, kept)) + len(kept)
             self.shown_in = {word: self.shown_in[word] for word in kept if word in self.shown_in}
 
     def best(self, kept_from_seq: int, limit_chars: int, elsewhere: str) -> list[str]:

@@ -37,7 +37,7 @@ def commit_fold(
     assert state.prefix
     block = summary if isinstance(summary, dict) else None
     text = "" if block else str(summary or state.summary)
-    content, carried = carry.build(state, plan.cut, plan.room, text)
+    content, carried = carry.build(state, plan.cut, plan.room, text, block["content"] if block else "")
     kept = [part for message in state.window.messages[plan.cut :] for part in message.parts]
     method: Literal["compaction", "summary", "carry_over"] = (
         "compaction" if block else "summary" if summary else "carry_over"
@@ -88,19 +88,21 @@ def _summarise(log: Log, setup: Setup, spec: Spec, plan: Plan) -> Flow[tuple[Blo
     except CALL_ERRORS as error:
         fault = classify(error, log.clock.now())
         log.add(SummaryFailed(fault.message, setup.catalog.bill(spec, stream.message) if stream.message else None))
-        if server and fault.reason == "invalid_request":  # this account or proxy may not have compaction
-            own = dataclasses.replace(spec, compaction=False)
-            summary, spend = yield from _summarise(log, setup, own, plan)
-            if summary:
-                setup.catalog.cannot_compact.add(spec.id)
-            return summary, spend
+        unsupported = fault.reason == "invalid_request"  # this account or proxy may not have compaction
+    else:
+        spend = setup.catalog.bill(spec, http.result)
+        try:
+            return read_summary(http.result, server, int(plan.room.summary * BYTES_PER_TOKEN)), spend
+        except ValueError as error:
+            log.add(SummaryFailed(str(error), spend))
+        # A compaction that fails has no content. A server that ignores the parameter gives an ordinary reply.
+        unsupported = any(block["type"] in ("text", "tool_use") for block in http.result["content"])
+    if not (server and unsupported):
         return None, None
-    spend = setup.catalog.bill(spec, http.result)
-    try:
-        return read_summary(http.result, server, int(plan.room.summary * BYTES_PER_TOKEN)), spend
-    except ValueError as error:
-        log.add(SummaryFailed(str(error), spend))
-        return None, None
+    summary, own_spend = yield from _summarise(log, setup, dataclasses.replace(spec, compaction=False), plan)
+    if summary:
+        setup.catalog.cannot_compact.add(spec.id)
+    return summary, own_spend
 
 
 def count_tokens(log: Log, setup: Setup, spec: Spec, request: Request) -> Flow[int | None]:

@@ -15,7 +15,7 @@ from longwatch.errors import StoreError
 from longwatch.journal.events import Event, Folded, Record
 from longwatch.journal.store import Lease, Mail, Store
 
-_CHECKPOINT_FORMAT = 4  # raise it when State changes; older checkpoints are then ignored and rebuilt
+_CHECKPOINT_FORMAT = 5  # raise it when State changes; older checkpoints are then ignored and rebuilt
 _UNREAD_SECONDS = 3.0
 _TRUSTED_SECONDS = 2.0
 
