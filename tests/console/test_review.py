@@ -127,7 +127,9 @@ def test_an_erased_field_is_not_found(job, page, api):
 )
 def test_an_excerpt_is_sought_in_its_page_of_a_pdf_and_then_in_the_others(store, api, tmp_path, page, excerpt, shown):
     writer = PdfWriter()
-    font = DictionaryObject({NameObject("/BaseFont"): NameObject("/Helvetica")})
+    font = DictionaryObject(
+        {NameObject("/Subtype"): NameObject("/Type1"), NameObject("/BaseFont"): NameObject("/Helvetica")}
+    )
     fonts = DictionaryObject({NameObject("/Font"): DictionaryObject({NameObject("/F"): font})})
     for text in (b"Total of the last bill", b"Paper. Total 247.80"):
         sheet, stream = writer.add_blank_page(300, 300), DecodedStreamObject()
