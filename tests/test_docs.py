@@ -21,6 +21,8 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "example", module)
     with Simulator(lambda request: "Done.") as sim:
         module.client = sim.client()
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", sim.url)  # for an example that makes its own client
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
         for example in EXAMPLE.findall(page.read_text()):
             exec(compile(example, page.name, "exec"), module.__dict__)
         assert [request.error for request in sim.rejected] == []
