@@ -5,6 +5,7 @@ import contextlib
 import functools
 import inspect
 import logging
+import time
 from collections.abc import Callable, Coroutine, Sequence
 from datetime import timedelta
 from typing import Any
@@ -51,12 +52,12 @@ def job_key(job: Extraction) -> str:
 
 
 class Sessions:
-    def __init__(self, agent: Agent, on_outcome: OnOutcome | None) -> None:
-        self._agent, self._on_outcome = agent, on_outcome
+    def __init__(self, agent: Agent, on_outcome: OnOutcome | None, drain_seconds: float) -> None:
+        self._agent, self._on_outcome, self._drain_seconds = agent, on_outcome, drain_seconds
 
     @activity.defn(name=TURN)
     async def turn(self, work: Work) -> Next:
-        return await _attended(self._turn(work))
+        return await _attended(self._turn(work), self._drain_seconds)
 
     async def _turn(self, work: Work) -> Next:
         agent = self._agent
@@ -126,9 +127,9 @@ class Jobs:
         return Next(*pause) if pause else Next()
 
 
-async def _attended(work: Coroutine[Any, Any, Next]) -> Next:
+async def _attended(work: Coroutine[Any, Any, Next], drain_seconds: float = 0.0) -> Next:
     task = asyncio.create_task(work)
-    await _beat_until_done(task)
+    await _beat_until_done(task, drain_seconds)
     if (error := task.exception()) is None:
         return task.result()
     kind, quiet = type(error).__name__, ApplicationErrorCategory.BENIGN  # or the SDK would log it a second time
@@ -144,12 +145,12 @@ def _log_failure(error: BaseException) -> None:
     logger.error("%s cannot go on", activity.info().workflow_id, exc_info=error)
 
 
-async def _beat_until_done(task: "asyncio.Task[Next]") -> None:
+async def _beat_until_done(task: "asyncio.Task[Next]", drain_seconds: float) -> None:
     """When Temporal has only lost sight of us, the work goes on.
 
     Stopping it could leave an effect's outcome unknown, and the attempt that replaces it waits for the lease anyway.
     """
-    is_given_up = False
+    is_given_up, drained_at = False, None
     while not task.done():
         try:
             if not is_given_up:
@@ -160,8 +161,10 @@ async def _beat_until_done(task: "asyncio.Task[Next]") -> None:
             if not (details and (details.timed_out or details.not_found)) or is_given_up:
                 break
             is_given_up = True
-        if is_given_up and activity.is_worker_shutdown():
-            break
+        if activity.is_worker_shutdown():
+            drained_at = drained_at or time.monotonic() + drain_seconds
+            if is_given_up and time.monotonic() >= drained_at:  # Temporal cancels an activity only once
+                break
     if not task.done():
         task.cancel()
         with contextlib.suppress(Exception):

@@ -41,7 +41,7 @@ async def run_worker(
         task_queue=check_task_queue(task_queue),
         workflows=[SessionWorkflow, JobWorkflow],
         # Temporal retries an activity that a worker lacks, so a turn waits for one that has the agent.
-        activities=[Jobs(jobs).poll, *([Sessions(agent, on_outcome).turn] if agent else [])],
+        activities=[Jobs(jobs).poll, *([Sessions(agent, on_outcome, drain_seconds).turn] if agent else [])],
         workflow_runner=UnsandboxedWorkflowRunner(),  # they run none of the user's code
         max_cached_workflows=0,  # so that no workflow sticks to a worker that has died
         max_concurrent_activities=concurrency,
