@@ -37,6 +37,8 @@ class Table:
         for name in self.names:
             if name and self.names.count(name) > 1:
                 raise InputError(f"{path}, line {self._skipped}: two columns are named {name!r}. Rename one.")
+        # A table that is copied from a chat comes in a Markdown code block.
+        self._closing_fence = ["```"] if any(text.startswith("```") for text in head[: self._skipped]) else None
         self._padded_widths: set[int] = set()
         # The header shows whether a space belongs to the separator. Otherwise it is part of the cell.
         spaced = head[self._skipped - 1].count(f"{separator} ") >= sum(map(bool, self.names)) - 1 > 0
@@ -48,7 +50,7 @@ class Table:
         line = first
         try:
             for cells in reader:
-                if ((cells and cells[0].strip()) or "".join(cells).strip()) and not _is_fence(cells):
+                if ((cells and cells[0].strip()) or "".join(cells).strip()) and cells != self._closing_fence:
                     yield line, cells if len(cells) == width else self._fit(line, cells)
                 line = first + reader.line_num
         except csv.Error as error:
@@ -115,11 +117,6 @@ class _PlainLines:
 
     def write(self, row: str) -> int:
         return self._write(row[:-2] + "\n")
-
-
-def _is_fence(cells: list[str]) -> bool:
-    """The end of a Markdown code block, which comes along when a table is copied from a chat."""
-    return len(cells) == 1 and cells[0].strip() == "```"
 
 
 def _find_header(path: Path, head: list[str], required: list[str]) -> tuple[int, str, list[str]]:
