@@ -45,16 +45,18 @@ class Stale:
 
 
 def find_stale(state: State, context: Context) -> Stale:
-    messages, steps, kept, counted = state.window.messages, 0, 0.0, 0.0
-    if state.window.size.tokens * state.scale < context.keep_tokens:
+    messages, steps, kept, carried = state.window.messages, 0, 0.0, 0.0
+    floor = context.keep_tokens / state.scale
+    if state.window.size.tokens < floor:
         return Stale()
     for cut in range(len(messages) - 1, 0, -1):
-        size = messages[cut].size
-        kept += size.tokens * state.scale
-        counted += (size.tokens - size.carried) * state.scale
-        if messages[cut].role == "assistant" and messages[cut - 1].role == "user":
+        size = (message := messages[cut]).size
+        kept += size.tokens
+        carried += size.carried
+        if message.role == "assistant" and messages[cut - 1].role == "user":
             steps += 1
-            if steps >= context.keep_steps and counted >= context.keep_tokens:
+            if kept - carried >= floor and steps >= context.keep_steps:
+                kept *= state.scale
                 leaving = state.window.size.tokens * state.scale - kept
                 index = min(context.index_tokens, state.index.chars / BYTES_PER_TOKEN * state.scale)
                 capped = index + context.actions_tokens + context.words_tokens // 4

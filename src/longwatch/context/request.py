@@ -1,5 +1,6 @@
 """A request's bytes and size, from the state and a `Shape`."""
 
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,6 +12,7 @@ from longwatch.journal.events import Shape
 from longwatch.model.options import betas_for
 
 _COUNTED_OPTIONS = {"thinking", "tool_choice", "output_config", "context_management", "mcp_servers", "speed"}
+_WIRE = attrgetter("wire")
 _EDIT_BETAS = {"compact": "compact-2026-01-12", "clear": "context-management-2025-06-27"}
 
 
@@ -58,13 +60,16 @@ def render(
             [*state.window.messages, Message("assistant", state.paused)] if state.paused else state.window.messages
         )
 
-    wires = [message.wire for message in messages]
+    wires = list(map(_WIRE, messages))
     ending = b',"cache_control":%s}' % msgspec.json.encode(marker(shape.ttl or "5m"))
     for m in {m for m, _ in shape.markers}:
         parts = enumerate(messages[m].parts)
         wires[m] = messages[m].render([p.wire[:-1] + ending if (m, b) in shape.markers else p.wire for b, p in parts])
     prefix = b"" if held else state.prefix.render(shape.ttl)[0]
-    body = b"".join((msgspec.json.encode(head)[:-1], b",", prefix, b'"messages":[', b",".join(wires[held:]), b"]}"))
+    wires = wires[held:] or [b""]
+    wires[0] = b"".join((msgspec.json.encode(head)[:-1], b",", prefix, b'"messages":[', wires[0]))
+    wires[-1] += b"]}"
+    body = b",".join(wires)  # the only copy of the whole history
 
     betas = [*config.betas, *betas_for(options)]
     edits = options.get("context_management", {}).get("edits") or ()

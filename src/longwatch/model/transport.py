@@ -80,14 +80,16 @@ def _start(client: Client, http: Http, stream_type: type) -> Any:
         options["timeout"] = httpx2.Timeout(connect=own.connect, read=read, write=own.write, pool=own.pool)
     if http.body is None:
         return client.get(http.path, cast_to=object, options=options)
+    url = http.path + ("?beta=true" if http.betas else "")
     # Ready bytes skip the SDK's walk over the whole history. Cloud clients and middleware need to see the body.
     if type(client) in (anthropic.Anthropic, anthropic.AsyncAnthropic) and not client.middleware:
         arguments: dict[str, Any] = {"content": http.body}
+        url = str(client.base_url).rstrip("/") + url  # the SDK parses a whole URL once, and a path three times
     else:
         arguments = {"body": msgspec.json.decode(http.body)}
     if http.stream:
         arguments |= {"stream": True, "stream_cls": stream_type}
-    return client.post(http.path + ("?beta=true" if http.betas else ""), cast_to=object, options=options, **arguments)
+    return client.post(url, cast_to=object, options=options, **arguments)
 
 
 _UNREADABLE = (json.JSONDecodeError, UnicodeDecodeError)
