@@ -88,9 +88,9 @@ def _print_report(calibration: "Calibration") -> None:
             table.add_row(f"  {one_line(field)}", *_accuracy(found.accuracy), sparkline(found.stated), change, auto)
     output = report_console()
     output.print(table)
-    output.print("\nreliability: accuracy in each tenth of stated confidence, from 0 to 1.")
-    output.print("error: calibration error as stated > after calibration, out of sample.")
-    output.print(f"auto: accuracy is at least {calibration.target:g}, with assurance {calibration.assurance:g}.")
+    output.print("\nThe reliability column is accuracy in each tenth of stated confidence, from 0 to 1.")
+    output.print("The error column is calibration error as stated > after calibration, out of sample.")
+    output.print(f"Auto means accuracy of at least {calibration.target:g}, with assurance {calibration.assurance:g}.")
 
 
 def _accuracy(found: "Accuracy") -> tuple[str, str]:
