@@ -99,6 +99,12 @@ def test_without_a_listed_window_the_first_overflow_teaches_it(listing, caplog):
     assert server.overflows == 1 and "window is a guess" in caplog.text
 
 
+def test_a_server_that_ignores_compaction_is_asked_for_a_summary_in_words():
+    server = Llama()
+    assert talk(server.session(lw.Model("claude-sonnet-5-6", window=2_048))) == {"summary"}
+    assert sum("compaction" in body for body in server.answered) == 1
+
+
 @pytest.mark.parametrize("mode", ["send", "stream"])
 def test_a_cut_call_never_runs_and_a_whole_one_does(mode):
     replies = [("", '{"amount": 24', "max_tokens"), ("Paying.", '{"amount": 2400}', "tool_use")]
