@@ -121,3 +121,13 @@ def test_an_image_for_a_text_model_fails_its_own_turn_at_once():
     outcome = session.send([{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PIXEL}}])
     assert (outcome.error.reason, outcome.error.retry_at) == ("media_rejected", None)
     assert session.send("Never mind").text == "Noted."
+
+
+def test_a_fold_in_a_small_window_still_lists_the_last_action():
+    replies = iter([("", '{"amount": 89.5}', "tool_use")])
+    server = Llama(lambda body: next(replies, ("Noted.", None, "end_turn")), window=3_072)
+    pay = lw.tool(lambda amount: {"action": "refund", "order_id": "#F7001", "amount": amount}, name="pay")
+    session = server.session(tools=[pay], system="Be brief. " * 550)  # half the window, as in the support example
+    talk(session)
+    listed = json.dumps(server.answered[-1]["messages"][0]).partition("<longwatch:actions-already-taken>")[2]
+    assert "89.5" in listed.partition("</longwatch:actions-already-taken>")[0]

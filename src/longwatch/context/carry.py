@@ -33,7 +33,11 @@ class Room:
     def within(cls, context: Context, tokens: float) -> "Room":
         wanted = (4_000, context.task_tokens, context.words_tokens, context.actions_tokens, context.index_tokens)
         share = min(1.0, max(0.0, tokens) / sum(wanted))
-        return cls(*(int(part * share) for part in wanted))
+        # In a small window the actions' share would not hold one line, and they keep the model from repeating itself.
+        actions = min(context.actions_tokens, int(max(context.actions_tokens * share, tokens / 3)))
+        share = min(1.0, max(0.0, tokens - actions) / (sum(wanted) - context.actions_tokens))
+        summary, task, words, _, index = (int(part * share) for part in wanted)
+        return cls(summary, task, words, actions, index)
 
     @property
     def total(self) -> int:
