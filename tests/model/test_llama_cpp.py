@@ -131,3 +131,8 @@ def test_a_fold_in_a_small_window_still_lists_the_last_action():
     talk(session)
     listed = json.dumps(server.answered[-1]["messages"][0]).partition("<longwatch:actions-already-taken>")[2]
     assert "89.5" in listed.partition("</longwatch:actions-already-taken>")[0]
+
+
+def test_a_model_that_is_free_folds_and_passes_a_dollar_budget():
+    session = Llama().session(lw.Model("small", prices=lw.Prices(0, 0)), max_session_usd=0.01)
+    assert talk(session) and session.cost_usd == 0
