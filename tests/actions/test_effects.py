@@ -6,7 +6,6 @@ import subprocess
 import sys
 import threading
 import time
-import zlib
 from decimal import Decimal
 
 import pytest
@@ -243,12 +242,11 @@ def test_no_sequence_repeats_a_keyed_effect_or_passes_a_limit_unapproved(shop, s
 
 
 @pytest.mark.sqlite
-@pytest.mark.parametrize("version", [1, 2])
-def test_an_old_store_migrates_and_its_unfinished_effect_is_unknown(shop, sim, tmp_path, version):
+def test_an_old_store_migrates_and_its_unfinished_effect_is_unknown(shop, sim, tmp_path):
+    version = 2
     agent, shop.after = shop.agent(), [KeyboardInterrupt()]
     with pytest.raises(KeyboardInterrupt):
         shop.ask(agent.session("old"))
-    call_id = list(agent.session("old").events())[-1].event.call_id
     agent.close()
     db = sqlite3.connect(tmp_path / "old.db", isolation_level=None)
     db.execute("ATTACH ? AS new", (os.environ["LONGWATCH_STORE"],))
@@ -257,15 +255,11 @@ def test_an_old_store_migrates_and_its_unfinished_effect_is_unknown(shop, sim, t
     for (table,) in db.execute("SELECT name FROM main.sqlite_master WHERE type = 'table'").fetchall():
         columns = ", ".join(row[1] for row in db.execute(f"PRAGMA main.table_info({table})"))
         db.execute(f"INSERT INTO main.{table} SELECT {columns} FROM new.{table}")
-    if version == 1:
-        data = f'{{"kind":"tool_started","call_id":"{call_id}"}}'.encode()
-        db.execute("UPDATE events SET data = ?, checksum = ? WHERE kind = 'tool_started'", (data, zlib.crc32(data)))
     [(application,)] = db.execute("PRAGMA new.application_id")
     db.executescript(f"PRAGMA main.user_version = {version}; PRAGMA main.application_id = {application}")
     db.close()
 
-    # Format 1 kept no key under which even an idempotent tool could run again.
-    agent = make_agent(sim, tools=[lw.tool(shop.refund, idempotent=version == 1)], store=tmp_path / "old.db")
+    agent = make_agent(sim, tools=[lw.tool(shop.refund)], store=tmp_path / "old.db")
     [item] = agent.session("old").resume().pending
     assert item.kind == "unknown_effect" and len(shop.paid) == 1
     agent.inbox.settle(item.id, happened=True, by="ann")

@@ -145,9 +145,7 @@ class Calls:
         assert call.effect
         record, tool = self.record, self.record.box.tools.get(call.name)
         effect = ledger.find(record.log.store, *call.effect)
-        if not call.effect[0]:  # begun under format 1, which had no ledger to ask
-            conclude.unknown(record, call, str(conclude.STOPPED))
-        elif effect is None:
+        if effect is None:
             record.fail(call, "transient", conclude.DID_NOTHING, retryable=True)
         elif effect.state == "done" and tool:
             record.succeed(call, tool, effect.result or "It was done. Its result was not kept.")

@@ -296,8 +296,8 @@ class ToolStarted(Event, tag="tool_started"):
     """The intent to run a tool that has effects. Without a `ToolFinished`, it may have run."""
 
     call_id: str
-    match: str = ""  # with `effect_id`, its row in the ledger; format 1 had neither
-    effect_id: str = ""
+    match: str  # with `effect_id`, its row in the ledger
+    effect_id: str
     keyed: bool = False
 
 

@@ -105,7 +105,7 @@ MIGRATIONS: list[list[str]] = [
         "CREATE INDEX prefix_tips ON prefixes (session) WHERE is_tip = 1",
     ],
     [
-        # A subagent's tree shares one budget. A session from before this step fills these in at its next commit.
+        # A subagent's tree shares one budget.
         "ALTER TABLE sessions ADD COLUMN root TEXT",
         "ALTER TABLE sessions ADD COLUMN tokens BIGINT NOT NULL DEFAULT 0",
         "ALTER TABLE sessions ADD COLUMN usd DOUBLE PRECISION DEFAULT 0",
