@@ -62,7 +62,7 @@ def _find(log: Log, ref: str) -> tuple[Record, int]:
     """A ref is an event's number, that with the number of a file in it, or a call's id."""
     seq, _, item = ref.partition(".")
     if seq.isdecimal() and (item or "0").isdecimal() and len(ref) < 20 and 0 < int(seq) <= log.state.seq:
-        return next(log.store.records(log.session_id, int(seq) - 1, int(seq))), int(item or 0)
+        return log.store.record(log.session_id, int(seq)), int(item or 0)
     for record in log.store.records_backwards(log.session_id):
         if isinstance(record.event, ToolFinished) and record.event.call_id == ref:
             return record, 0

@@ -76,4 +76,4 @@ def _span(store: Store, item: ev.Item) -> tuple[int, int | None]:
 
 def _read(store: Store, session: str, where: str, values: list[float], limit: int) -> list[ev.Record]:
     rows = store.db.run(f"SELECT seq FROM events WHERE session = ? AND {where} LIMIT ?", (session, *values, limit))
-    return [record for (seq,) in rows for record in store.records(session, seq - 1, seq)]
+    return [store.record(session, seq) for (seq,) in rows]

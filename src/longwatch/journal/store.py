@@ -22,6 +22,7 @@ from longwatch.journal.tallies import Tallies
 from longwatch.text import clean
 
 _PAGE_ROWS = 64
+_PICKED_ROWS = 500  # for a page of chosen kinds, which are small
 _SESSION_TABLES = (
     *("events", "mail", "checkpoints", "inbox", "outbox"),
     *("prefixes", "memory_writes", "silences", "verdicts"),
@@ -56,6 +57,11 @@ def check_session_id(session_id: str) -> str:
     if not isinstance(session_id, str) or not 0 < len(session_id) <= 500 or not session_id.isprintable():
         raise InputError(f"A session id is 1 to 500 printable characters, not {session_id!r:.80}.")
     return session_id
+
+
+def among(kinds: Sequence[str]) -> str:
+    """The condition that an event is of one of these kinds, which the caller passes as values."""
+    return f"kind IN ({', '.join('?' * len(kinds))})"
 
 
 class Store:
@@ -96,6 +102,17 @@ class Store:
     def records_backwards(self, session: str) -> Iterator[Record]:
         for end in range(self.head(session)[1], 0, -_PAGE_ROWS):
             yield from reversed(self._page(session, max(0, end - _PAGE_ROWS), end))
+
+    def record(self, session: str, seq: int) -> Record:
+        return self._page(session, seq - 1, seq)[0]
+
+    def records_of(self, session: str, kinds: Sequence[str]) -> Iterator[Record]:
+        """Only the events of these kinds, in order."""
+        sql = f"SELECT seq, at, data, checksum FROM events WHERE session = ? AND seq > ? AND {among(kinds)}"
+        seq = 0
+        while rows := self.db.run(f"{sql} ORDER BY seq LIMIT {_PICKED_ROWS}", (session, seq, *kinds)):
+            for seq, at, data, checksum in rows:
+                yield Record(seq, at, self._decode(session, f"event {seq}", data, checksum))
 
     def _page(self, session: str, after: int, through: int) -> list[Record]:
         sql = "SELECT seq, at, data, checksum FROM events WHERE session = ? AND seq > ? AND seq <= ? ORDER BY seq"

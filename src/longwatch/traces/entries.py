@@ -8,7 +8,8 @@ from msgspec import Struct
 
 from longwatch.journal import codec
 from longwatch.journal import events as ev
-from longwatch.traces.outline import Outline, among
+from longwatch.journal.store import among
+from longwatch.traces.outline import Outline
 from longwatch.traces.wording import Tone, describe
 
 _LONGEST_STEP_EVENTS = 300

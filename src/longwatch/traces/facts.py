@@ -4,7 +4,6 @@ from msgspec import Struct
 
 from longwatch.journal import events as ev
 from longwatch.journal.store import Store
-from longwatch.traces.outline import records_of
 
 
 class Change(Struct, gc=False):
@@ -23,7 +22,7 @@ class FactHistory(Struct):
 def fact_histories(store: Store, session: str) -> list[FactHistory]:
     """In the order of their last change. Pinning a value again is no change."""
     found: dict[tuple[str, str], list[Change]] = {}
-    for seq, at, event in records_of(store, session, ("pinned", "unpinned")):
+    for seq, at, event in store.records_of(session, ("pinned", "unpinned")):
         if isinstance(event, ev.Pinned):
             changes = [((fact.entity, fact.name), Change(seq, at, fact.json, fact.source)) for fact in event.facts]
         else:

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from longwatch.journal import codec
 from longwatch.journal import events as ev
 from longwatch.text import shorten, to_json
 
@@ -69,7 +70,7 @@ def span_event(event: ev.Event, content: bool) -> tuple[str, Attributes] | None:
         found |= {name: as_text(getattr(event, name)) for name in fields[1] if content}
     else:
         return None
-    return f"longwatch.{event.__struct_config__.tag}", present(found)
+    return f"longwatch.{codec.kind_of(event)}", present(found)
 
 
 def as_text(value: Any) -> str:

@@ -1,17 +1,13 @@
 """Where things are in a session, found without decoding it: its place among sessions, its steps and its folds."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from longwatch.errors import InputError, UnknownSession
-from longwatch.journal import codec
-from longwatch.journal.events import Event, Record
-from longwatch.journal.store import Store, check_session_id
+from longwatch.journal.store import Store, among, check_session_id
 
 _LANDMARKS = ("replied", "folded", "cache_missed", "configured", "branched", "opened", "decided")
-_PAGE_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -53,26 +49,6 @@ def total_usd(members: list[Member]) -> float | None:
     return round(sum(known), 10) if len(known) == len(members) else None
 
 
-def record_at(store: Store, session: str, seq: int) -> Record:
-    return next(store.records(session, seq - 1, seq))
-
-
-def among(kinds: tuple[str, ...]) -> str:
-    return f"kind IN ({', '.join('?' * len(kinds))})"
-
-
-def records_of(store: Store, session: str, kinds: tuple[str, ...]) -> Iterator[Record]:
-    """Only the events of these kinds, in order."""
-    sql = f"SELECT seq, at, data, checksum FROM events WHERE session = ? AND seq > ? AND {among(kinds)} ORDER BY seq"
-    seq = 0
-    while rows := store.db.run(f"{sql} LIMIT {_PAGE_ROWS}", (session, seq, *kinds)):
-        for seq, at, data, checksum in rows:
-            try:
-                yield Record(seq, at, codec.decode(data, checksum))
-            except ValueError:
-                yield record_at(store, session, seq)  # raises the store's own account of the damage
-
-
 class Outline:
     """A step is one reply from the model, kept or not. Steps count from 1 in each session."""
 
@@ -102,5 +78,4 @@ class Outline:
         return self.seqs[kind][: bisect_right(self.seqs[kind], seq)]
 
     def event(self, seq: int) -> Any:
-        event: Event = record_at(self.store, self.session, seq).event
-        return event
+        return self.store.record(self.session, seq).event

@@ -38,7 +38,7 @@ def give_verdict(store: Store, session_id: str, seq: int, verdict: str, *, by: s
 
 
 def _subject(store: Store, session_id: str, seq: int) -> tuple[str, tuple[str, str], float]:
-    [(_, at, event)] = store.records(session_id, seq - 1, seq)
+    _, at, event = store.record(session_id, seq)
     if isinstance(event, Gated):
         return "block_verdict", ("right", "false_alarm"), at
     if isinstance(event, ToolFinished):
