@@ -1,26 +1,25 @@
 """A job's items and submissions in the store. Each item is in exactly one state, and moves in a transaction."""
 
 import hashlib
-import itertools
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from longwatch.batch.inputs import Document
 from longwatch.errors import ConfigError, InputError, JobStopped
 from longwatch.journal.events import Spend
+from longwatch.journal.paging import pages
 from longwatch.journal.reviews import Reviews
 from longwatch.journal.store import Store
 from longwatch.text import clean
 
 State = Literal["queued", "submitted", "valid", "review", "unreadable"]
 PAGE_ROWS = 500
-T = TypeVar("T")
 
 
 class Item(NamedTuple):
@@ -47,12 +46,6 @@ class Submission(NamedTuple):
 
 
 _COLUMNS = ", ".join(Item._fields)
-
-
-def pages(things: Iterable[T]) -> Iterator[list[T]]:
-    rest = iter(things)
-    while page := list(itertools.islice(rest, PAGE_ROWS)):
-        yield page
 
 
 def job_named(store: Store, given: str) -> str:
@@ -96,7 +89,7 @@ class Items:
         [(last,)] = self.db.run("SELECT COALESCE(MAX(n), 0) FROM job_items WHERE job = ?", (self.job,))
         seen: set[str] = set()
         copies = Counter[str]()
-        for page in pages(documents):
+        for page in pages(documents, PAGE_ROWS):
             rows = []
             for document in page:
                 if not isinstance(document, Document) or (document.text is None) == (document.path is None):

@@ -1,6 +1,5 @@
 """What a job has produced, for code and as files."""
 
-import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from longwatch import tables
 from longwatch.batch.items import Item, Items, State
 from longwatch.errors import InputError
 from longwatch.journal.events import Spend
+from longwatch.journal.paging import pages
 from longwatch.text import from_json, to_json
 
 
@@ -83,8 +83,8 @@ def extracted(item: Item) -> Extracted:
 
 def reviewed(items: Items, state: State | None = None) -> Iterator[Extracted]:
     """A corrected field has the reviewer's value, and a rejected one has none."""
-    rest = items.each(state)
-    while page := {item.n: extracted(item) for item in itertools.islice(rest, 100)}:
+    for some in pages(items.each(state), 100):
+        page = {item.n: extracted(item) for item in some}
         for review in items.reviews.between(items.job, min(page), max(page)):
             fields = page[review.position].fields if review.position in page else {}
             if field := fields.get(review.field):

@@ -14,12 +14,13 @@ from typing import Any
 
 from longwatch.batch.api import Api, Refused, stopped
 from longwatch.batch.attempts import MOST_RESENDS, Attempts
-from longwatch.batch.items import Item, Items, Submission, pages
+from longwatch.batch.items import PAGE_ROWS, Item, Items, Submission
 from longwatch.batch.refusals import fault_of, never_sent, stops_the_job
 from longwatch.clock import Clock
 from longwatch.engine.catalog import Catalog
 from longwatch.errors import InputError
 from longwatch.journal.events import Spend
+from longwatch.journal.paging import pages
 from longwatch.model.faults import CALL_ERRORS, Fault, classify
 from longwatch.model.prices import list_prices
 from longwatch.model.table import plain_id
@@ -153,7 +154,7 @@ class Submissions:
     def _take(self, submission: Submission, batch: str) -> Fault | None:
         """Safe to repeat: an item that has moved on is no longer this submission's. Returns what stops the job."""
         blocked = None
-        for page in pages(self.api.results(batch, submission.size)):
+        for page in pages(self.api.results(batch, submission.size), PAGE_ROWS):
             moved, spends = {}, []
             for line in page:
                 key, _, n = str(line.get("custom_id")).partition("-")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from longwatch.journal.paging import pages
 from longwatch.journal.store import Store
 
 _SESSIONS_A_TRANSACTION = 50  # live sessions wait for it
@@ -19,9 +20,9 @@ def prune(store: Store, before: float, dry_run: bool = False) -> Pruned:
     store.tallies.catch_up()
     pruned = Pruned()
     old = store.db.run("SELECT id FROM sessions WHERE owner IS NULL AND listed_at < ? ORDER BY listed_at", (before,))
-    for start in range(0, len(old), _SESSIONS_A_TRANSACTION):
+    for page in pages(old, _SESSIONS_A_TRANSACTION):
         with store.db.transaction():
-            for (session,) in old[start : start + _SESSIONS_A_TRANSACTION]:
+            for (session,) in page:
                 members = store.freeze(session)
                 if not all(_is_old(store, member, before) for member in members):
                     continue

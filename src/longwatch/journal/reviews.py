@@ -1,7 +1,6 @@
 """The queue of extracted fields for people to check, and their verdicts."""
 
 import functools
-import itertools
 import random
 import uuid
 from collections import defaultdict
@@ -12,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args
 from longwatch.clock import Clock, SystemClock
 from longwatch.errors import ConfigError, DecisionError, InputError
 from longwatch.journal.inbox import checked_name
+from longwatch.journal.paging import pages
 from longwatch.journal.store import Store
 from longwatch.tables import fold
 from longwatch.text import clean, from_json, to_json
@@ -117,9 +117,9 @@ class Reviews:
         if not (release := self.db.try_lock(f"review\0{source}")):
             raise InputError(f"Another process is queueing the fields of {source!r}.")
         try:
-            rest, filling, uncertain, sampled = chosen(), uuid.uuid4().hex[:8], 0, 0
+            filling, uncertain, sampled = uuid.uuid4().hex[:8], 0, 0
             # In pages, so that sessions on the same store are not kept waiting.
-            while page := list(itertools.islice(rest, _PAGE_ROWS)):
+            for page in pages(chosen(), _PAGE_ROWS):
                 with self.db.transaction(lock="reviews"):
                     [(last,)] = self.db.run("SELECT MAX(id) FROM reviews")
                     for n, (field, weight) in enumerate(page, int((last or "0").partition("-")[0]) + 1):

@@ -14,6 +14,7 @@ from longwatch.journal import codec
 from longwatch.journal.counts import KINDS, Counter, Counts, Key, Position, merge
 from longwatch.journal.database import Database
 from longwatch.journal.events import Record
+from longwatch.journal.paging import pages
 
 _MERGE_EVERY_ROWS = 32
 _SESSIONS_A_TRANSACTION = 50  # their writers wait for it
@@ -79,9 +80,9 @@ class Tallies:
     def catch_up(self) -> None:
         """Count the sessions that are running, or that died while they were."""
         sessions = [id for (id,) in self._db.run("SELECT id FROM sessions WHERE uncounted = 1")]
-        for start in range(0, len(sessions), _SESSIONS_A_TRANSACTION):
+        for page in pages(sessions, _SESSIONS_A_TRANSACTION):
             with self._db.transaction(lock="tallies"):
-                for session in sessions[start : start + _SESSIONS_A_TRANSACTION]:
+                for session in page:
                     self.count(session)
 
     def between(self, first_hour: int, end_hour: int) -> Iterator[tuple[Key, Counts]]:
