@@ -1,6 +1,5 @@
 """The queue of extracted fields for people to check, and their verdicts."""
 
-import functools
 import random
 import uuid
 from collections import defaultdict
@@ -10,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar, get_args
 
 from longwatch.clock import Clock, SystemClock
 from longwatch.errors import ConfigError, DecisionError, InputError
+from longwatch.journal.corrections import read_correction
 from longwatch.journal.inbox import checked_name
 from longwatch.journal.paging import pages
 from longwatch.journal.store import Store
@@ -18,7 +18,6 @@ from longwatch.text import clean, from_json, to_json
 
 Reason = Literal["uncertain", "sample"]
 Verdict = Literal["accepted", "corrected", "rejected"]
-MAX_CORRECTION_CHARS = 100_000
 _PAGE_ROWS = 2_000
 T = TypeVar("T")
 
@@ -205,18 +204,10 @@ class Reviews:
         return self.get(review.id)
 
     def _correction(self, review: Review, text: str) -> str:
-        if len(text) > MAX_CORRECTION_CHARS:
-            raise InputError(f"The value has {len(text):,} characters; the most is {MAX_CORRECTION_CHARS:,}.")
-        if (text := clean(text)) == shown(review.value):
-            raise InputError("That is the value that was extracted. Accept it instead.")
         rows = self.db.run("SELECT form FROM jobs WHERE name = ?", (review.source,)) if review.is_job else []
-        check = _checker(rows[0][0], review.field) if rows and rows[0][0] else None
-        problems = []
-        for value in _readings(text, from_json(review.value)):
-            if not (problem := check and check(value)):
-                return to_json(value)
-            problems.append(problem)
-        raise InputError(f"That does not fit {review.field}: {problems[0]}.")
+        if clean(text) == shown(review.value):
+            raise InputError("That is the value that was extracted. Accept it instead.")
+        return read_correction(text, review.value, review.field, rows[0][0] if rows else None)
 
     def forget(self, source: str, position: int | None = None) -> None:
         where = "source = ?" + " AND position = ?" * (position is not None)
@@ -230,42 +221,3 @@ def _row(field: Candidate, weight: float | None) -> tuple[Any, ...]:
     page = field.page if field.page and 0 < field.page < 2**31 else None
     found = (field.confidence, field.score, field.excerpt and clean(field.excerpt), page)
     return field.position, *names, *found, "uncertain" if weight is None else "sample", weight, place
-
-
-def _readings(text: str, extracted: Any) -> list[Any]:
-    """What typed text can mean, in the type of the extracted value: "0012" stays text, and 12.50 keeps its zero."""
-    try:
-        parsed = [from_json(text)]
-    except (ValueError, RecursionError):
-        parsed = []
-    if isinstance(extracted, str):
-        return [text, *parsed]
-    if extracted is None:
-        return [*parsed, text]
-    kinds = {bool: "true or false", list: "a JSON list", dict: "a JSON object", str: "text", type(None): "null"}
-    wanted = kinds.get(type(extracted), "a number such as 1234.50")
-    if not parsed or kinds.get(type(parsed[0]), "a number such as 1234.50") not in (wanted, "null"):
-        raise InputError(f"The value must be {wanted}.")
-    return parsed
-
-
-@functools.lru_cache(maxsize=64)
-def _checker(form: str, field: str) -> Callable[[Any], str | None]:
-    import jsonschema
-    import referencing
-
-    whole = from_json(form)
-    own = whole["properties"]["record"].get("properties", {}).get(field, True)
-    definitions = {name: whole[name] for name in ("$defs", "definitions") if name in whole}
-    validator = jsonschema.Draft202012Validator(
-        {"allOf": [own], **definitions}, format_checker=jsonschema.FormatChecker(), registry=referencing.Registry()
-    )
-
-    def check(value: Any) -> str | None:
-        try:
-            error = jsonschema.exceptions.best_match(validator.iter_errors(value))
-        except Exception:  # a part that cannot be checked alone, such as one with a reference to its neighbour
-            return None
-        return error.message[:200] if error else None
-
-    return check
