@@ -11,11 +11,11 @@ from typing import Any, Self
 import anthropic
 import msgspec
 
-from longwatch.actions import builtin
 from longwatch.actions.notices import Notices, Notifier
-from longwatch.actions.toolbox import Builtin, Toolbox
+from longwatch.actions.toolbox import Toolbox
+from longwatch.agent.configuration import as_stored, gather_tools, read_system, request_options
 from longwatch.agent.degraded import Degraded
-from longwatch.agent.extension import Attached, Extension, Host
+from longwatch.agent.extension import Extension, Host
 from longwatch.agent.output import Output
 from longwatch.agent.session import Session, ToolChoice
 from longwatch.agent.turn import Definition
@@ -26,17 +26,15 @@ from longwatch.context.window import text_block
 from longwatch.engine.catalog import Catalog
 from longwatch.engine.setup import Budget, Setup
 from longwatch.errors import ConfigError
-from longwatch.escalation import claims
 from longwatch.escalation.policy import policy_tool
 from longwatch.escalation.settings import Escalation
 from longwatch.journal.events import Actor, Block, Configured, Item
 from longwatch.journal.inbox import Inbox
 from longwatch.journal.store import Store, check_session_id
-from longwatch.model.options import check_forced_choice, check_options, is_forced, read_tool_choice
+from longwatch.model.options import check_forced_choice, is_forced, read_tool_choice
 from longwatch.model.retry import Retry
-from longwatch.model.table import Model, Spec, as_models
+from longwatch.model.table import Model, as_models
 from longwatch.model.transport import Client, is_async, platform_of
-from longwatch.text import clean, map_strings
 from longwatch.tools.identity import checked_actor
 from longwatch.tools.secrets import Secrets
 from longwatch.tools.tool import Hook, Tool, as_tool, hooks
@@ -137,7 +135,7 @@ class Agent:
         inherited["_above"] = [*_above, *(item for item in tools if isinstance(item, Tool))]
         host = Host(self.store, self.clock, Secrets(secrets), lambda **own: Agent(**inherited | own))
         attached = [item.attach(host) for item in extensions]
-        own_tools, builtins, definitions = _tools(
+        own_tools, builtins, definitions = gather_tools(
             tools, attached, context, escalation, strict=bool(spec and spec.structured_output)
         )
         if _wrap:
@@ -148,15 +146,15 @@ class Agent:
         self._tool_names = [block["name"] for block in definitions if "name" in block]
 
         typed = Output(output) if output is not None else None
-        prompt = _prompt(system)
-        request = _options(options or {}, thinking, effort, context, spec, catalog.main)
+        prompt = read_system(system)
+        request = request_options(options or {}, thinking, effort, context, spec, catalog.main)
         if typed and spec and spec.structured_output and (format := typed.format()):
             request["output_config"] = request.get("output_config", {}) | {"format": format}
         elif typed:
             prompt.append(text_block(typed.instruction()))
 
         all_tools = [*definitions, recall.DEFINITION]
-        config = _stored(Configured(prompt, all_tools, request, list(betas), prompt_version))
+        config = as_stored(Configured(prompt, all_tools, request, list(betas), prompt_version))
         first = config if definitions else msgspec.structs.replace(config, tools=[])
         budget = Budget(max_session_tokens, max_session_usd)
         setup = Setup(catalog, context, retry or Retry(), config, first, max_tokens, budget)
@@ -198,9 +196,7 @@ class Agent:
         read = read_tool_choice(choice or self._tool_choice, self._tool_names)
         setup = self.definition.setup
         if is_forced(read):
-            check_forced_choice(
-                setup.catalog.main, setup.catalog.known(setup.catalog.main) or Spec(), setup.config.options
-            )
+            check_forced_choice(setup.catalog.main, self.definition.main_spec, setup.config.options)
         return read
 
     @property
@@ -229,77 +225,3 @@ class Agent:
 
     def __exit__(self, *error: object) -> None:
         self.close()
-
-
-def _prompt(system: str | Sequence[str | Block] | None) -> list[Block]:
-    items = system if isinstance(system, list | tuple) else [system or ""]
-    blocks: list[Any] = [text_block(item) if isinstance(item, str) else item for item in items]
-    if not all(isinstance(block, dict) and isinstance(block.get("text"), str) for block in blocks):
-        raise ConfigError(f"system is a string or a list of text blocks, not {system!r:.80}.")
-    return [block for block in blocks if block["text"].strip()]
-
-
-def _tools(
-    given: Sequence[object], attached: list[Attached], context: Context, escalation: Escalation | None, strict: bool
-) -> tuple[dict[str, Tool], dict[str, Builtin], list[Block]]:
-    """A dict is a server tool. Definitions are sorted, so that their order in code cannot break the cache."""
-    tools: dict[str, Tool] = {}
-    builtins: dict[str, Builtin] = {"recall": builtin.run_recall}
-    definitions = []
-    if context.notes:
-        builtins["note"] = builtin.run_note
-        definitions.append(builtin.NOTE)
-    for definition, run in (pair for item in attached for pair in item.builtins):
-        if definition["name"] not in builtins:
-            builtins[definition["name"]] = run
-            definitions.append(definition)
-    given = [*given, *(tool for item in attached for tool in item.tools)]
-    if escalation:
-        definitions.append(claims.definition(strict))
-    ours = {*builtins, *(block["name"] for block in definitions)}
-    taken = set(ours)
-    for item in given:
-        if isinstance(item, dict):
-            if item.get("type", "custom") == "custom":
-                raise ConfigError(f"The tool {item.get('name')!r} has no code to run. Use lw.Tool(..., run=...).")
-            definition = item
-        else:
-            tool = as_tool(item)
-            tools[tool.name] = tool
-            definition = tool.to_block()
-        if (name := definition.get("name")) in taken:
-            owner = "one of Longwatch's own tools" if name in ours else "another tool"
-            raise ConfigError(f"The name {name!r} belongs to {owner}. Rename it.")
-        taken.update([name] if name else [])
-        definitions.append(definition)
-    return tools, builtins, sorted(definitions, key=lambda block: block.get("name", ""))
-
-
-def _options(
-    given: dict[str, Any],
-    thinking: dict[str, Any] | None,
-    effort: str | None,
-    context: Context,
-    spec: Spec | None,
-    model: str,
-) -> dict[str, Any]:
-    check_options(given)
-    options = dict(given)
-    if thinking:
-        options["thinking"] = thinking
-    if effort:
-        options["output_config"] = options.get("output_config", {}) | {"effort": effort}
-    if context.compact_at_tokens and spec and not spec.compaction:
-        raise ConfigError(f"{model} has no server compaction here. Remove compact_at_tokens; folds need none.")
-    if edits := context.server_edits():
-        options["context_management"] = {"edits": edits}
-    return options
-
-
-def _stored(config: Configured) -> Configured:
-    """The configuration as the journal will give it back, so that the two can be compared."""
-    try:
-        plain = map_strings(msgspec.to_builtins(config), clean)
-        return msgspec.json.decode(msgspec.json.encode(plain), type=Configured)
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"The system prompt, tools and options must be JSON data: {error}.") from error

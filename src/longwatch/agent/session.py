@@ -29,7 +29,6 @@ from longwatch.journal.events import (
     Trigger,
 )
 from longwatch.model.stream import TextDelta, ThinkingDelta
-from longwatch.model.table import Spec
 from longwatch.text import clean
 from longwatch.traces import otel
 
@@ -42,8 +41,7 @@ ToolChoice = str | dict[str, Any] | None
 
 class Session(Handle):
     def __init__(self, agent: "Agent", session_id: str, deps: Any, actor: Actor | None) -> None:
-        setup = agent.definition.setup
-        limits = setup.limits(setup.catalog.known(setup.catalog.main) or Spec())
+        limits = agent.definition.setup.limits(agent.definition.main_spec)
         super().__init__(session_id, agent.store, agent.clock, agent.definition.toolbox, limits.facts_chars)
         self._agent, self._deps, self._actor = agent, deps, actor
 

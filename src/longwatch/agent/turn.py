@@ -55,6 +55,12 @@ class Definition:
     stops_loops: bool = False  # for a subagent, which has nobody to hand a loop to
     resumes_failures: bool = True  # False when the queued input replaces a turn that has failed
 
+    @property
+    def main_spec(self) -> Spec:
+        """The defaults, until the Models API has been asked about a model that the table lacks."""
+        catalog = self.setup.catalog
+        return catalog.known(catalog.main) or Spec(catalog.main)
+
 
 class Run:
     """One call of `send` or `resume`."""
@@ -62,7 +68,7 @@ class Run:
     def __init__(self, log: Log, agent: Definition, deps: Any, live: bool) -> None:
         self.log, self.agent, self.deps, self.live = log, agent, deps, live
         setup = agent.setup
-        self._main = setup.catalog.known(setup.catalog.main) or Spec(setup.catalog.main)
+        self._main = agent.main_spec
         self._record = Recorder(log, agent.toolbox, setup.limits(self._main))
         settings, channel = agent.escalation or Escalation(), agent.notices.channel_for("handoff")
         self._watch = Watch(self._record, setup, self._main, settings, bool(agent.escalation), channel)
