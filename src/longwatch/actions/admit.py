@@ -10,9 +10,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-import msgspec
-
 from longwatch.actions.record import Recorder
+from longwatch.actions.refuse import awaiting, hold_again, is_same, refuse, reject_edit
 from longwatch.context.facts import value_of
 from longwatch.context.state import OpenCall
 from longwatch.engine.effects import Flow, Job, RunJobs, Sleep
@@ -21,7 +20,6 @@ from longwatch.errors import StoreError
 from longwatch.journal import events as ev
 from longwatch.journal import ledger
 from longwatch.journal.ledger import EXACT, Effect, digest
-from longwatch.text import shorten, to_json
 from longwatch.tools import gates
 from longwatch.tools.errors import ToolError, as_tool_error
 from longwatch.tools.gates import Ask, Charge, Standing, Verdict
@@ -68,7 +66,7 @@ def admit(record: Recorder, call: OpenCall, tool: Tool, deps: Any) -> Flow[Admit
     changed = bool(call.approval and call.approval.fingerprint != tool.fingerprint)
     edited = bool(call.approval and call.approval.arguments != call.arguments)
     if call.approval and call.approval.customer not in (None, seen.customer):
-        _refuse(record, call, tool, gates.other_customer(), [])
+        refuse(record, call, tool, gates.other_customer(), [])
         return None
     try:
         admitted = prepare(record, call, tool, deps)
@@ -84,15 +82,15 @@ def admit(record: Recorder, call: OpenCall, tool: Tool, deps: Any) -> Flow[Admit
         if changed:
             hold_again(record, call, f"{tool.name} has changed, and no longer takes these arguments. {error}")
         elif edited:
-            _reject_edit(record, call, str(error))
+            reject_edit(record, call, str(error))
         else:
             record.fail(call, error.category, str(error), error.retryable)
         return None
     if verdict and edited and verdict.category == "validation":
-        _reject_edit(record, call, verdict.reason)
+        reject_edit(record, call, verdict.reason)
         return None
     if verdict:
-        _refuse(record, call, tool, verdict, charges)
+        refuse(record, call, tool, verdict, charges)
         return None
     if changed:  # what was approved may mean something else now
         asks[f"version {tool.fingerprint}"] = f"{tool.name} has changed since this was approved. Check the arguments."
@@ -104,7 +102,7 @@ def admit(record: Recorder, call: OpenCall, tool: Tool, deps: Any) -> Flow[Admit
         with record.log.transaction():
             verdict = _reserve(record, admitted, asks, charges, patient=time.monotonic() < give_up)
             if verdict and verdict.kind != "wait":
-                _refuse(record, call, tool, verdict, charges)
+                refuse(record, call, tool, verdict, charges)
         if not verdict or verdict.kind != "wait":
             return None if verdict else admitted
         yield Sleep(0.02, real=True)  # the same action is under way elsewhere, and its result will be ours too
@@ -185,7 +183,7 @@ def _reserve(
     # Of a repeatable tool in someone else's loop, the ledger keeps only the results that their caller never got.
     standing.unsettled = call.outside or in_inbox or log.state.settled.get(match, 0) > call.seq
     if not call.approval:
-        if any(_is_same(call, other.name, other.arguments) for other in log.state.deferred):
+        if any(is_same(call, other.name, other.arguments) for other in log.state.deferred):
             return gates.denied("approval", "This same call has just been approved; its result follows.", "business")
         if waiting := awaiting(record, call):  # if it ran now, the approval would run it a second time
             asks = asks | {"approval": waiting.reason}
@@ -217,65 +215,3 @@ def _waived(call: OpenCall, charges: list[Charge]) -> list[str]:
     now = scope_of({}, [(charge.limit, charge.amount) for charge in charges])
     grown = any(new.name in shown and Decimal(new.value) > shown[new.name] for new in now)
     return [] if grown and call.arguments == item.arguments else item.gates
-
-
-def _is_same(call: OpenCall, tool: str | None, arguments: Any) -> bool:
-    return tool == call.name and canonical(arguments) == canonical(call.arguments)
-
-
-def awaiting(record: Recorder, call: OpenCall) -> ev.Item | None:
-    items = record.log.state.oversight.pending.values()
-    return next((i for i in items if i.kind == "approval" and _is_same(call, i.tool, i.arguments)), None)
-
-
-def _refuse(record: Recorder, call: OpenCall, tool: Tool, verdict: Verdict, charges: list[Charge]) -> None:
-    log = record.log
-    assert verdict.kind != "wait"
-    reason = record.safe(verdict.reason)
-    log.add(ev.Gated(call.id, call.name, verdict.kind, list(verdict.reasons), reason))
-    if verdict.kind == "denied":
-        record.fail(call, verdict.category, f"Not run. {reason}")
-    elif verdict.kind == "repeat":
-        record.succeed(call, tool, verdict.result or "(The result is no longer on record.)", repeat=True)
-    elif verdict.kind == "handoff":
-        record.fail(call, "permission", f"Not run, and passed to a person. {reason}")
-        log.add(ev.EscalationAsked(reason, "policy_gap", "hand_off", enforced_by="limit"))
-    else:
-        _say_held(record, call, _hold(record, call, tool, verdict, charges))
-
-
-def _say_held(record: Recorder, call: OpenCall, item: ev.Item) -> None:
-    said = {"status": "not run, awaiting approval", "reason": item.reason, "next": "Tell the user. Do not retry it."}
-    record.finish(call, ev.ToolFinished(call.id, call.name, to_json(said)))
-
-
-def _reject_edit(record: Recorder, call: OpenCall, problem: str) -> None:
-    assert call.approval
-    reason = f"The approver's edit to {shorten(record.safe(to_json(call.arguments)), 300)} was refused. {problem}"
-    hold_again(record, msgspec.structs.replace(call, arguments=call.approval.arguments), reason, "invalid_edit")
-
-
-def hold_again(record: Recorder, call: OpenCall, reason: str, gate: str = "tool_changed") -> None:
-    """An approved call cannot run as it is. A new item keeps both a rollback and an edit open."""
-    old = call.approval
-    assert old and old.deadline
-    deadline = record.log.clock.now() + old.deadline - old.created_at
-    kept = {"amounts": old.amounts, "gates": old.gates, "fingerprint": old.fingerprint}
-    item = record.open_item(call, "approval", f"{reason} It was held because: {old.reason}", deadline=deadline, **kept)
-    record.log.add(ev.Gated(call.id, call.name, "held", [gate], item.reason))
-    _say_held(record, call, item)
-
-
-def _hold(record: Recorder, call: OpenCall, tool: Tool, verdict: Verdict, charges: list[Charge]) -> ev.Item:
-    if item := awaiting(record, call):
-        return item  # asking twice must not make it possible to approve twice
-    measured: list[tuple[Limit, Decimal]] = [(charge.limit, charge.amount) for charge in charges]
-    return record.open_item(
-        call,
-        "approval",
-        verdict.reason,
-        deadline=record.log.clock.now() + tool.approval_seconds,
-        amounts=scope_of(call.arguments, measured),
-        gates=list(verdict.reasons),
-        fingerprint=tool.fingerprint,
-    )

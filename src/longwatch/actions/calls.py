@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from longwatch.actions import conclude
-from longwatch.actions.admit import Admitted, admit, hold_again, prepare
+from longwatch.actions.admit import Admitted, admit, prepare
 from longwatch.actions.record import Recorder
+from longwatch.actions.refuse import hold_again
 from longwatch.context.state import OpenCall
 from longwatch.engine.effects import Flow, Job, RunJobs, Show, Sleep
 from longwatch.engine.log import Log

@@ -7,9 +7,9 @@ import uuid
 from typing import Any
 
 from longwatch.actions import decisions
-from longwatch.actions.admit import awaiting
 from longwatch.actions.calls import Calls
 from longwatch.actions.record import Recorder
+from longwatch.actions.refuse import awaiting
 from longwatch.context.settings import Limits
 from longwatch.context.state import OpenCall
 from longwatch.context.window import text_block
