@@ -14,6 +14,7 @@ from longwatch.engine.effects import Flow
 from longwatch.engine.setup import Setup
 from longwatch.escalation import claims, narrative, packet
 from longwatch.escalation.decision import Situation, decide
+from longwatch.escalation.evidence import Evidence, gather, hide
 from longwatch.escalation.packet import Grounds
 from longwatch.escalation.settings import Escalation, Screen
 from longwatch.journal import events as ev
@@ -125,8 +126,8 @@ class Watch:
                 return True
         return False
 
-    def _evidence(self) -> packet.Evidence:
-        return packet.gather(self.record.log.records_backwards(), self.record.box)
+    def _evidence(self) -> Evidence:
+        return gather(self.record.log.records_backwards(), self.record.box)
 
     def _escalate(
         self,
@@ -181,7 +182,7 @@ class Watch:
 
     def _already_told(self, grounds: Grounds) -> bool:
         pending = self.record.log.state.oversight.pending.values()
-        about = grounds.trigger, grounds.blocked_by and packet.hide(grounds.blocked_by, self.record.box.secrets)
+        about = grounds.trigger, grounds.blocked_by and hide(grounds.blocked_by, self.record.box.secrets)
         return any(item.handoff and (item.handoff.trigger, item.handoff.blocked_by) == about for item in pending)
 
 

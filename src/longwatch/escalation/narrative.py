@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from longwatch.escalation.packet import CLAIMED, Evidence, hide
+from longwatch.escalation.evidence import Evidence, hide
+from longwatch.escalation.packet import CLAIMED
 from longwatch.journal.events import Handoff
 from longwatch.text import clean, shorten, to_json
 
