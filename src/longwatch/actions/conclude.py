@@ -17,7 +17,6 @@ from longwatch.journal.inbox import Inbox
 from longwatch.text import shorten
 from longwatch.tools.errors import DeadlinePassed, ToolError, as_tool_error
 from longwatch.tools.limits import scope_of
-from longwatch.tools.results import as_content
 
 logger = logging.getLogger("longwatch")
 
@@ -167,9 +166,9 @@ def _ended_late(
     if not effect:
         return
     text = None
-    if error is None and not (record.box.after or admitted.tool.after):  # a hook may be there to hide something
+    if error is None:
         with contextlib.suppress(Exception):  # it took effect, whether or not its result can be read
-            text = readable(as_content(result, record.box.secrets.redact), 0)
+            text = record.late_result(admitted.tool, result)
     with store.db.transaction():
         ledger.lock(store, effect[0])
         row = ledger.find(store, *effect)

@@ -18,7 +18,7 @@ from longwatch.journal import ledger
 from longwatch.journal.inbox import Inbox
 from longwatch.journal.store import Mail
 from longwatch.text import inert, mask_personal, shorten, tagged, to_json
-from longwatch.tools.results import as_content, read_result
+from longwatch.tools.results import read_result
 
 _NEWS = {
     "denied": "A person denied the held {call}. It was not run; do not retry it.",
@@ -96,9 +96,7 @@ def _find_out(record: Recorder, item: ev.Item, row: tuple[str, str], deps: Any) 
         admitted = prepare(record, call, tool, deps)
         asked = yield from call_user(record, tool.reconcile, admitted.arguments, admitted.info)
         if asked.error is None and happened(asked.result):
-            hidden = record.box.after or tool.after
-            result = None if hidden else readable(as_content(asked.result, record.box.secrets.redact), 0)
-            return ev.Decided(item.id, "done", "reconcile", result=result)
+            return ev.Decided(item.id, "done", "reconcile", result=record.late_result(tool, asked.result))
     except StoreError:
         raise
     except Exception:  # the user's validator, or a result that cannot be read: it stays with a person

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from longwatch.actions.toolbox import Toolbox
+from longwatch.context.content import readable
 from longwatch.context.settings import Limits
 from longwatch.context.state import OpenCall
 from longwatch.context.trim import cap_text
@@ -88,6 +89,10 @@ class Recorder:
     def safe(self, text: str) -> str:
         """Outside text as it may be kept. Shorten it afterwards, since half of a secret is not recognised."""
         return inert(self.box.secrets.redact(text))
+
+    def late_result(self, tool: Tool, returned: Any) -> str | None:
+        """A result that arrives outside its call, as text. None under `after` hooks, which may hide something."""
+        return None if self.box.after or tool.after else readable(as_content(returned, self.box.secrets.redact), 0)
 
     def is_foreign(self, whole: str | list[Block]) -> bool:
         """Whether a result holds someone else's record, reached through an order id, say."""

@@ -21,12 +21,7 @@ class Output:
             raise ConfigError(f"The output type has no JSON form: {error.message}") from error
 
     def format(self) -> dict[str, Any] | None:
-        """The API's `output_config.format`, or None for a schema that it cannot enforce."""
-        from anthropic import transform_schema
-
-        if not enforceable(self._schema, self._schema.get("$defs", {}), ()):
-            return None
-        return {"type": "json_schema", "schema": transform_schema(self._schema)}
+        return format_of(self._schema)
 
     def instruction(self) -> str:
         return f"Give your final answer as JSON alone, matching this schema:\n{to_json(self._schema)}"
@@ -40,15 +35,24 @@ class Output:
             raise ValueError(problems(error)) from None
 
 
-def enforceable(schema: dict[str, Any], definitions: dict[str, Any], inside: tuple[str, ...]) -> bool:
+def format_of(schema: dict[str, Any]) -> dict[str, Any] | None:
+    """The API's `output_config.format`, or None for a schema that it cannot enforce."""
+    from anthropic import transform_schema
+
+    if not _enforceable(schema, schema.get("$defs", {}), ()):
+        return None
+    return {"type": "json_schema", "schema": transform_schema(schema)}
+
+
+def _enforceable(schema: dict[str, Any], definitions: dict[str, Any], inside: tuple[str, ...]) -> bool:
     """The API refuses recursion, and would hold a free-form dict to being empty."""
     if ref := schema.get("$ref"):
         name = ref.rsplit("/", 1)[-1]
-        return name not in inside and enforceable(definitions[name], definitions, (*inside, name))
+        return name not in inside and _enforceable(definitions[name], definitions, (*inside, name))
     options = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
     if not (options or "type" in schema) or "prefixItems" in schema:
         return False
     if schema.get("type") == "object" and "properties" not in schema:
         return False
     inner = [*options, *schema.get("properties", {}).values(), *([schema["items"]] if "items" in schema else [])]
-    return all(enforceable(item, definitions, inside) for item in inner)
+    return all(_enforceable(item, definitions, inside) for item in inner)

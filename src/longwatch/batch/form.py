@@ -8,7 +8,7 @@ from typing import Any
 
 import pydantic
 
-from longwatch.agent.output import enforceable
+from longwatch.agent.output import format_of
 from longwatch.errors import ConfigError
 from longwatch.model.stops import text_of
 from longwatch.text import clean, from_json, map_strings, shorten, to_json
@@ -66,14 +66,10 @@ class Form:
 
     def settings(self, instructions: str, structured: bool) -> dict[str, Any]:
         """The part of a request that every document shares. Batches are slow, so it is cached for an hour."""
-        from anthropic import transform_schema
-
         text, options = "\n\n".join(filter(None, (instructions.strip(), _INSTRUCTION))), {}
         try:
-            if structured and enforceable(self.schema, self.schema.get("$defs", {}), ()):
-                options = {
-                    "output_config": {"format": {"type": "json_schema", "schema": transform_schema(self.schema)}}
-                }
+            if structured and (format := format_of(self.schema)):
+                options = {"output_config": {"format": format}}
         except (KeyError, TypeError, ValueError, AssertionError):  # valid JSON Schema that the API has no form for
             pass
         if not options:

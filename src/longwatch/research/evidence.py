@@ -119,6 +119,10 @@ def read_evidence(records: Iterable[Record]) -> Evidence:
     return found
 
 
+def call_text(name: str, arguments: Any) -> str:
+    return f"{name}({shorten(to_json(arguments), 200)})"
+
+
 def _record(address: str, text: str, at: float, method: str, title: str = "") -> SourceRecord:
     content_hash = file_hash(text.encode())
     return SourceRecord("S" + digest(address, content_hash)[:8], address, method, content_hash, at, title)
@@ -131,7 +135,7 @@ def _add_result(found: Evidence, seq: int, at: float, result: ev.ToolFinished, a
     if arguments is _GATED or (isinstance(data, dict) and "handle" in data and data.get("status") in _STATUSES):
         return  # a gate's or a subagent's words
     text = readable(whole, seq)
-    address = f"{result.name}({shorten(to_json(arguments), 200)})"
+    address = call_text(result.name, arguments)
     # The model quotes a JSON string as it reads it, without the escapes.
     unescaped = text if data is None else "\n".join([text, *leaves(data)])
     blocks = whole if isinstance(whole, list) else []

@@ -13,9 +13,8 @@ from longwatch.journal.events import Block, Finding, Found
 from longwatch.journal.store import Store
 from longwatch.research.evidence import Quote, checked, merge, read_evidence
 from longwatch.text import clean, inert, map_strings, to_json
-from longwatch.tools.errors import ToolError
 from longwatch.tools.results import Space
-from longwatch.tools.schema import problems, without_titles
+from longwatch.tools.schema import invalid_arguments, without_titles
 
 
 class _Claim(pydantic.BaseModel, coerce_numbers_to_str=True, extra="forbid"):
@@ -63,7 +62,7 @@ def record_findings(log: Log, arguments: dict[str, Any], space: Space) -> str:
     try:
         claims = _Claims.model_validate(map_strings(arguments, clean)).findings
     except pydantic.ValidationError as error:
-        raise ToolError(f"Invalid arguments: {problems(error)}", "validation") from None
+        raise invalid_arguments(error) from None
     log.commit()
     evidence = read_evidence(log.store.records(log.session_id))
     known = evidence.findings

@@ -20,7 +20,7 @@ from longwatch.text import clean, inert, map_strings
 from longwatch.tools import gates
 from longwatch.tools.errors import ToolError
 from longwatch.tools.results import Space
-from longwatch.tools.schema import problems
+from longwatch.tools.schema import invalid_arguments
 from longwatch.tools.secrets import Secrets
 
 _ROOT = "/memories"
@@ -97,7 +97,7 @@ def _command(arguments: dict[str, Any]) -> Any:
     try:
         return model.model_validate(map_strings(arguments, clean))
     except pydantic.ValidationError as error:
-        raise ToolError(f"Invalid arguments: {problems(error)}", "validation") from None
+        raise invalid_arguments(error) from None
 
 
 class _Folder(BetaAbstractMemoryTool):

@@ -10,8 +10,8 @@ from msgspec import Struct
 from longwatch.journal import events as ev
 from longwatch.journal.events import Finding, Record
 from longwatch.journal.ledger import digest
-from longwatch.research.evidence import NOT_SOURCES
-from longwatch.text import shorten, to_json
+from longwatch.research.evidence import NOT_SOURCES, call_text
+from longwatch.text import shorten
 
 Status = Literal["found", "nothing_found", "partial", "failed"]
 Kind = Literal["denied", "timed_out", "rate_limited", "unavailable", "invalid", "limit_reached", "waiting"]
@@ -82,7 +82,7 @@ def read_course(records: Iterable[Record]) -> Course:
                 retries[event.call_id] = retries.get(event.call_id, 0) + 1
             case ev.Opened() if event.item.kind != "handoff":
                 calls[event.item.id] = (event.item.tool or "", event.item.arguments)
-                failed[event.item.id] = setback("waiting", _tried(*calls[event.item.id]), event.item.reason)
+                failed[event.item.id] = setback("waiting", call_text(*calls[event.item.id]), event.item.reason)
             case ev.Decided() if (held := failed.pop(event.item_id, None)) and event.verdict in ("denied", "expired"):
                 failed[event.item_id] = setback("denied", held.tried, f"The approval was {event.verdict}.")
             case ev.ToolFinished(error="not_found") if wrapping_up:  # its tools were withdrawn, so no source failed
@@ -98,7 +98,7 @@ def read_course(records: Iterable[Record]) -> Course:
                 # Arguments that never reached the source are put right by any later call that does.
                 key = f"arguments of {name}" if message.startswith("Invalid arguments") else digest(name, arguments)
                 attempts = 1 + retries.get(event.call_id, 0) + (failed[key].attempts if key in failed else 0)
-                failed[key] = setback(_kind(event.error, message), _tried(name, arguments), message, attempts)
+                failed[key] = setback(_kind(event.error, message), call_text(name, arguments), message, attempts)
             case ev.Ended() if event.error:
                 kind = _KIND_OF_REASON.get(event.error.reason, "invalid")
                 failed.setdefault("run", setback(kind, "the task", event.error.message))
@@ -116,16 +116,14 @@ def _read_reply(
             content = block.get("content")
             code = content.get("error_code") if isinstance(content, dict) else None
             if code or block.get("is_error"):
-                failed[digest(*call)] = setback(_kind("transient", str(code)), _tried(*call), str(code or "It failed."))
+                failed[digest(*call)] = setback(
+                    _kind("transient", str(code)), call_text(*call), str(code or "It failed.")
+                )
             else:
                 course.searches += 1
                 failed.pop(digest(*call), None)
     if not any(block["type"] == "tool_use" for block in event.content):
         course.answer = "".join(block["text"] for block in event.content if block["type"] == "text")
-
-
-def _tried(name: str, arguments: Any) -> str:
-    return f"{name}({shorten(to_json(arguments), 200)})"
 
 
 def _kind(category: str, message: str) -> Kind:

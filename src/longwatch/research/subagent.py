@@ -36,7 +36,7 @@ from longwatch.research.findings import Findings, findings_of
 from longwatch.research.status import WRAP_UP, read_course, status_of
 from longwatch.text import shorten, to_json
 from longwatch.tools.errors import ToolError
-from longwatch.tools.schema import problems, without_titles
+from longwatch.tools.schema import invalid_arguments, without_titles
 from longwatch.tools.tool import Call, Tool
 from longwatch.traces import otel
 
@@ -114,7 +114,7 @@ def _read_order(arguments: dict[str, Any]) -> dict[str, Any]:
     try:
         return _Order.model_validate(arguments).model_dump(exclude_defaults=True)
     except pydantic.ValidationError as error:
-        raise ToolError(f"Invalid arguments: {problems(error)}", "validation") from None
+        raise invalid_arguments(error) from None
 
 
 class _Child:

@@ -7,6 +7,7 @@ from typing import Any
 from longwatch.errors import ConfigError, InputError
 from longwatch.journal.events import Actor
 from longwatch.text import clean, mask
+from longwatch.tools.keys import value_at
 
 _MOST_HINTS = 5
 
@@ -36,7 +37,9 @@ class Identity:
             "matches": len(records),
             "next": "Several customers match. Do not choose: ask the customer for another identifier, and look again.",
         }
-        values = {name: [str(found) for r in records if (found := _at(r, name)) is not None] for name in self.hints}
+        values = {
+            name: [str(found) for r in records if (found := value_at(r, name)) is not None] for name in self.hints
+        }
         if telling := [name for name, found in values.items() if len(set(found)) > 1]:
             answer["ask_for"] = telling
             # Each field is sorted alone, so that the hints do not add up to records.
@@ -55,12 +58,6 @@ def checked_actor(actor: Actor | None) -> Actor | None:
         raise ConfigError("actor takes lw.Actor(id, scopes=[...], customer=...).")
     customer = None if actor.customer is None else clean(str(actor.customer))
     return Actor(clean(str(actor.id)), [clean(str(scope)) for scope in actor.scopes], customer)
-
-
-def _at(record: Any, path: str) -> Any:
-    for name in path.split("."):
-        record = record.get(name) if isinstance(record, dict) else None
-    return record
 
 
 def customers_in(data: Any, field: str) -> set[str]:

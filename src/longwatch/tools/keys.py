@@ -30,12 +30,17 @@ def canonical(value: Any) -> Any:
     return canonical(value.model_dump() if isinstance(value, pydantic.BaseModel) else to_jsonable_python(value))
 
 
+def value_at(data: Any, path: str) -> Any:
+    """The value under a path such as "order.id", or None."""
+    for name in path.split("."):
+        data = data.get(name) if isinstance(data, dict) else None
+    return data
+
+
 def key_of(fields: Sequence[str], arguments: dict[str, Any]) -> list[Any]:
     values = []
     for field in fields:
-        value = canonical(arguments)
-        for name in field.split("."):
-            value = value.get(name) if isinstance(value, dict) else None
+        value = value_at(canonical(arguments), field)
         if value in (None, ""):  # all such calls would otherwise count as one action
             raise ToolError(f"{field} identifies this action, so it must be given.", "validation")
         values.append(sorted(value, key=repr) if isinstance(value, list) else value)

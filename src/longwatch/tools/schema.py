@@ -89,7 +89,7 @@ def from_function(function: Callable[..., Any], hidden: type) -> tuple[str, dict
         try:
             return typing.cast(Arguments, checked(**arguments))
         except pydantic.ValidationError as error:
-            raise ToolError(f"Invalid arguments: {problems(error)}", "validation") from None
+            raise invalid_arguments(error) from None
 
     return described.description, without_titles(described.input_schema), validate, injected
 
@@ -97,6 +97,10 @@ def from_function(function: Callable[..., Any], hidden: type) -> tuple[str, dict
 def problems(error: pydantic.ValidationError) -> str:
     found = (f"{'.'.join(map(str, item['loc'])) or 'value'}: {item['msg']}" for item in error.errors()[:10])
     return "; ".join(found)
+
+
+def invalid_arguments(error: pydantic.ValidationError) -> ToolError:
+    return ToolError(f"Invalid arguments: {problems(error)}", "validation")
 
 
 def without_titles(schema: Any) -> Any:
