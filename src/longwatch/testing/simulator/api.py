@@ -19,10 +19,9 @@ from .codec import Json
 from .compaction import threshold
 from .delivery import Response, deliver, plain, refusal
 from .errors import Invalid
-from .generation import Output, generate, new_id, remember
+from .generation import Output, generate, message_of, remember
 from .memory import Memory
 from .models import Models, describe
-from .parameters import BINDING_BETA
 from .parsing import Parser
 from .prompt import Prompt, read_prompt
 from .request import Request
@@ -312,26 +311,9 @@ class Api:
         return deliver(prompt.call, message, fault, None, reply.sse)
 
     def _respond(self, prompt: Prompt, reply: Reply, output: Output, usage: Json, fault: Fault | None) -> Response:
-        given = prompt.call.parameters
-        message: Json = {
-            "id": new_id("msg"),
-            "type": "message",
-            "role": "assistant",
-            "model": reply.model or prompt.model.answers_as,
-            "content": output.content,
-            "stop_reason": output.stop_reason,
-            "stop_sequence": output.stop_sequence,
-            "stop_details": output.stop_details,
-            "usage": {"service_tier": "batch" if prompt.call.batch_id else "standard", **usage},
-        }
-        if "resumption" in given:
-            message["incomplete_content"] = output.incomplete
-        if "context_management" in given:
-            message["context_management"] = {"applied_edits": prompt.applied_edits}
-        if BINDING_BETA in prompt.call.betas:
-            message["input_transformations"] = prompt.transformations
+        message = message_of(prompt, reply, output, usage)
         with self._lock:
-            if "diagnostics" in given:
+            if "diagnostics" in prompt.call.parameters:
                 message["diagnostics"] = self._cache.diagnose(prompt, message["id"])
             remember(self._memory, prompt, message, self._now())
             self._threads.hold(prompt.call, message, self._now())

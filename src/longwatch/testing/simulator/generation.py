@@ -8,6 +8,7 @@ from .binding import Thread
 from .blocks import THINKING, Block
 from .codec import Json, encode
 from .memory import Memory
+from .parameters import BINDING_BETA
 from .prompt import Prompt
 from .script import Reply
 from .signatures import signature_of, unseal
@@ -113,6 +114,28 @@ def _cut(output: Output, block: Json, share: float, *, resuming: bool) -> None:
         else:
             output.content.append({**block, "input": parse_cut_json(partial)})
             output.cut_input = partial
+
+
+def message_of(prompt: Prompt, reply: Reply, output: Output, usage: Json) -> Json:
+    given = prompt.call.parameters
+    message: Json = {
+        "id": new_id("msg"),
+        "type": "message",
+        "role": "assistant",
+        "model": reply.model or prompt.model.answers_as,
+        "content": output.content,
+        "stop_reason": output.stop_reason,
+        "stop_sequence": output.stop_sequence,
+        "stop_details": output.stop_details,
+        "usage": {"service_tier": "batch" if prompt.call.batch_id else "standard", **usage},
+    }
+    if "resumption" in given:
+        message["incomplete_content"] = output.incomplete
+    if "context_management" in given:
+        message["context_management"] = {"applied_edits": prompt.applied_edits}
+    if BINDING_BETA in prompt.call.betas:
+        message["input_transformations"] = prompt.transformations
+    return message
 
 
 def remember(memory: Memory, prompt: Prompt, message: Json, now: float) -> None:
