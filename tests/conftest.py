@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from longwatch.testing import FakeClock, Simulator
 from longwatch.testing.servers import PostgresServer
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -45,6 +46,14 @@ def _isolated(monkeypatch, new_store):
     for name in ("LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2"):
         monkeypatch.setenv(name, "false")
     monkeypatch.setenv("LONGWATCH_STORE", new_store("default"))
+
+
+@pytest.fixture
+def sim():
+    """A simulator with no script yet. A test that uses it also checks that no request was invalid."""
+    with Simulator(clock=FakeClock()) as simulator:
+        yield simulator
+    assert not simulator.rejected
 
 
 @pytest.fixture(scope="session")

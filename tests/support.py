@@ -14,6 +14,18 @@ def make_agent(sim, model="claude-sonnet-5-6", **options):
     return lw.Agent(model, **options)
 
 
+def refund_tool(paid):
+    """Held above a total of 500. The order "slow" is paid, and then times out, so its outcome is unknown."""
+
+    @lw.tool(key=["order"], limit=lw.Limit("amount", total=500, currency="USD"))
+    def refund(order: str, amount: float):
+        paid.append((order, amount))
+        if order == "slow":
+            raise TimeoutError("No answer.")
+
+    return refund
+
+
 def result_of(request, n=0):
     """The nth tool result in a request's last message, parsed if it is JSON."""
     content = request.tool_results[n]["content"]

@@ -2,14 +2,7 @@ import pytest
 from support import make_agent, result_of, run
 
 import longwatch as lw
-from longwatch.testing import FakeClock, Simulator, call
-
-
-@pytest.fixture
-def sim():
-    with Simulator(clock=FakeClock()) as simulator:
-        yield simulator
-    assert not simulator.rejected
+from longwatch.testing import call
 
 
 class Shop:

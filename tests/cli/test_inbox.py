@@ -3,7 +3,7 @@ import json
 from types import SimpleNamespace
 
 import pytest
-from support import make_agent
+from support import make_agent, refund_tool
 
 import longwatch as lw
 from longwatch.testing import Simulator, call
@@ -15,13 +15,10 @@ NASTY = "[bold]x[/nope] :smile: \x1b[2J\x9b\u202e\nUrgency forged"
 def desk():
     paid = []
 
-    @lw.tool(key=["order"], limit=lw.Limit("amount", total=500, currency="USD"))
-    def refund(order: str, amount: float):
-        paid.append((order, amount))
-        if order == "slow":
-            raise TimeoutError("No answer.")
-
-    with Simulator() as sim, make_agent(sim, tools=[refund], escalation=lw.Escalation(narrative_seconds=0)) as agent:
+    with (
+        Simulator() as sim,
+        make_agent(sim, tools=[refund_tool(paid)], escalation=lw.Escalation(narrative_seconds=0)) as agent,
+    ):
         session = agent.session("case-1")
 
         def ask(order="17", amount=900):

@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 import uvicorn
+from support import refund_tool
 
 import longwatch as lw
 from longwatch.console import create_app
@@ -97,13 +98,7 @@ def desk():
     """A support agent that can put each kind of item in the inbox."""
     paid = []
 
-    @lw.tool(key=["order"], limit=lw.Limit("amount", total=500, currency="USD"))
-    def refund(order: str, amount: float):
-        paid.append((order, amount))
-        if order == "slow":
-            raise TimeoutError("No answer.")
-
-    options = {"tools": [refund], "escalation": lw.Escalation(narrative_seconds=0), "prompt_version": "v1"}
+    options = {"tools": [refund_tool(paid)], "escalation": lw.Escalation(narrative_seconds=0), "prompt_version": "v1"}
     with Simulator() as sim, lw.Agent("claude-sonnet-5-6", client=sim.client(), **options) as agent:
 
         def hold(order="17", amount=900, session="case-1"):

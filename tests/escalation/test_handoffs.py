@@ -13,7 +13,7 @@ import pytest
 from support import MODES, make_agent, result_of, run, shown_text
 
 import longwatch as lw
-from longwatch.testing import FakeClock, Fault, Simulator, call, calls
+from longwatch.testing import Fault, Simulator, call, calls
 
 PERSON = "I want to speak to a human."
 CONFIRMATION = lw.Escalation().confirmation
@@ -22,13 +22,6 @@ POLICY = {
     "price_match": lw.Clause("P2", "We adjust to our own lower prices.", "silent"),
     "late_return": lw.Clause("R3", "No returns after 30 days.", "forbids"),
 }
-
-
-@pytest.fixture
-def sim():
-    with Simulator(clock=FakeClock()) as sim:
-        yield sim
-    assert not sim.rejected
 
 
 class Shop:

@@ -10,16 +10,9 @@ from support import make_agent, run
 
 import longwatch as lw
 from longwatch.model import table
-from longwatch.testing import FakeClock, Fault, Reply, Simulator, say
+from longwatch.testing import Fault, Reply, say
 
 MODEL = "claude-sonnet-5-6"
-
-
-@pytest.fixture
-def sim():
-    with Simulator(clock=FakeClock()) as simulator:
-        yield simulator
-    assert not simulator.rejected
 
 
 @pytest.mark.parametrize("model", get_args(get_args(anthropic.types.Model)[0]))
