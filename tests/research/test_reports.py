@@ -278,3 +278,16 @@ def test_a_citation_may_span_the_blocks_of_a_search_result():
         session = make_agent(sim).session("s")
         session.send([block, "Is it open?"])
     assert lw.Report.of(session).supported[0].support[0].source.address == "kb"
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+def test_the_report_has_the_whole_answer_around_a_server_search(pauses):
+    use = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "q"}}
+    found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
+    first, rest = [{"type": "text", "text": "Sales were 41"}, use], [found, {"type": "text", "text": "7 shops shut."}]
+    with Simulator([Reply(first, "pause_turn"), Reply(rest)] if pauses else [Reply(first + rest)]) as sim:
+        session = make_agent(sim, tools=[{"type": "web_search_20250305", "name": "web_search"}]).session("s")
+        text = session.send("What is known?").text
+    report = lw.Report.of(session)
+    assert report.answer == text == "Sales were 41\n\n7 shops shut."
+    assert report.unsupported_figures == ["41", "7"]

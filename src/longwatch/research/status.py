@@ -10,6 +10,7 @@ from msgspec import Struct
 from longwatch.journal import events as ev
 from longwatch.journal.events import Finding, Record
 from longwatch.journal.ledger import digest
+from longwatch.model.stops import text_of
 from longwatch.research.evidence import NOT_SOURCES, call_text
 from longwatch.text import shorten
 
@@ -65,7 +66,10 @@ def read_course(records: Iterable[Record]) -> Course:
     retries: dict[str, int] = {}
     failed: dict[str, Setback] = {}  # by call, so that the same call succeeding later clears it
     wrapping_up = False  # which does not undo the limit that was reached
+    begun: list[ev.Block] = []  # a reply that the model has paused
     for _, _, event in records:
+        if isinstance(event, ev.Received | ev.Told | ev.Folded):  # after these the model starts again
+            begun = []
         match event:
             case ev.Delegated():
                 course.subagent = event.subagent
@@ -76,8 +80,14 @@ def read_course(records: Iterable[Record]) -> Course:
                     failed.pop("run", None)
             case ev.Resumed() if not wrapping_up:
                 failed.pop("run", None)
-            case ev.Replied() if event.fate != "discarded":
+            case ev.Replied(fate="discarded"):
+                begun = []
+            case ev.Replied():
                 _read_reply(event, course, calls, failed)
+                whole = [*begun, *event.content]
+                begun = whole if event.fate == "paused" else []
+                if not any(block["type"] == "tool_use" for block in whole):
+                    course.answer = text_of(whole)
             case ev.ToolRetried():
                 retries[event.call_id] = retries.get(event.call_id, 0) + 1
             case ev.Opened() if event.item.kind != "handoff":
@@ -122,8 +132,6 @@ def _read_reply(
             else:
                 course.searches += 1
                 failed.pop(digest(*call), None)
-    if not any(block["type"] == "tool_use" for block in event.content):
-        course.answer = "".join(block["text"] for block in event.content if block["type"] == "text")
 
 
 def _kind(category: str, message: str) -> Kind:
