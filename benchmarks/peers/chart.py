@@ -6,6 +6,14 @@ from typing import Any
 from matplotlib.figure import Figure
 
 _COLOURS = {"longwatch": "#c2410c", "sdk": "#111827", "pydantic": "#7c3aed", "langchain": "#0f766e"}
+# Labels that would cover a neighbour's, or leave the chart.
+_PLACES = {
+    "Plain loop": ((-7, -3), "right"),
+    "pydantic-ai, clear results at 150K": ((7, 2), "left"),
+    "pydantic-ai, tiered, as documented": ((7, -6), "left"),
+    "LangChain, full summary at 150K": ((-7, -3), "right"),
+    "LangChain, context editing, defaults": ((-7, -3), "right"),
+}
 
 
 def draw(rows: list[dict[str, Any]], path: Path) -> None:
@@ -19,7 +27,10 @@ def draw(rows: list[dict[str, Any]], path: Path) -> None:
         point, colour = (row["bill"], 100 * row["in_view"]), _COLOURS.get(row["kind"], "#6b7280")
         axes.scatter(*point, color=colour, s=90 if ours else 36, zorder=3)
         weight = "bold" if ours else "normal"
-        axes.annotate(row["name"], point, (7, -3), textcoords="offset points", color=colour, size=8.5, weight=weight)
+        offset, side = _PLACES.get(row["name"], ((7, -3), "left"))
+        axes.annotate(
+            row["name"], point, offset, textcoords="offset points", ha=side, color=colour, size=8.5, weight=weight
+        )
     axes.set_xscale("log")
     axes.minorticks_off()
     ticks = [0.25, 0.35, 0.5, 0.7, 1, 1.5, 2, 3]
