@@ -281,3 +281,22 @@ def test_thinking_and_unknown_blocks_come_back_untouched_after_a_restart(mode):
         run(make_agent(sim).session("s"), mode, "Hello")
         make_agent(sim).session("s").send("More")
     assert json.dumps(sim.attempts[-1].messages[1]["content"]) == json.dumps(content)
+
+
+def test_opening_a_session_again_reads_only_what_others_have_added(sim, monkeypatch):
+    here, there = (lw.Agent("claude-sonnet-5-6", client=sim.client()) for _ in range(2))
+    sim.add(*["Yes."] * 12)
+    for number in range(10):
+        here.session("s").send(f"Question {number}")
+    known = here.store.require("s")
+    there.session("s").send("From another process")
+    read, records = [], here.store.records
+    monkeypatch.setattr(here.store, "records", lambda *span: (read.append(r.seq) or r for r in records(*span)))
+    assert here.session("s").send("Back again").status == "answered"
+    assert min(read) == known + 1
+    assert all(text in sim.requests[-1].text for text in ("Question 0", "From another process"))
+
+    there.store.erase("s")
+    sim.add("Hello.")
+    here.session("s").send("A new customer")
+    assert "Question 0" not in sim.requests[-1].text

@@ -148,8 +148,11 @@ def _consult(record: Recorder, admitted: Admitted) -> Flow[tuple[dict[str, str],
 def _bucket(record: Recorder, admitted: Admitted, limit: Limit) -> str:
     log, per = record.log, limit.per
     # What code has pinned binds subagents too, whose models could otherwise choose whose total is charged.
-    top = log.state if log.root == log.session_id else Log(log.store, log.root, log.clock).refresh()
-    fact = top.facts.current.get(("", "customer_id" if per == "customer" else per))
+    top = log if log.root == log.session_id else Log.wake(log.store, log.root, log.clock)
+    facts = (log.state if top is log else top.refresh()).facts
+    fact = facts.current.get(("", "customer_id" if per == "customer" else per))
+    if top is not log:
+        top.rest()
     pinned = value_of(fact) if fact and fact.source == "code" else None
     if per in ("session", "all"):
         owner: Any = log.root if per == "session" else ""

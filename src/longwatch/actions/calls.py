@@ -12,7 +12,7 @@ from longwatch.actions.admit import Admitted, admit, prepare
 from longwatch.actions.record import Recorder
 from longwatch.actions.refuse import hold_again
 from longwatch.context.state import OpenCall
-from longwatch.engine.effects import Flow, Job, RunJobs, Show, Sleep
+from longwatch.engine.effects import Flow, Job, RunJobs, Sleep
 from longwatch.engine.log import Log
 from longwatch.errors import StoreError
 from longwatch.journal import ledger
@@ -70,9 +70,7 @@ class Calls:
         return bool(tool and tool.read_only and not tool.identity)  # later calls depend on what a look-up finds
 
     def _show(self, event: object) -> Flow[None]:
-        if self.live:
-            self.record.log.commit()
-            yield Show(event)
+        return self.record.log.show(event, self.live)
 
     def _run_batch(self, batch: list[OpenCall]) -> Flow[None]:
         running: list[Admitted] = []

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -39,17 +38,14 @@ class Handle:
         self.id, self.store, self.clock, self.box = session_id, store, clock, box
         self.inbox = Inbox(store, clock)
         self._facts_chars = facts_chars
-        self._idle: deque[Log] = deque(maxlen=1)
+        self._resting = store.resting(session_id)  # held, so that it lasts as long as this handle
 
     @contextlib.contextmanager
     def log(self) -> Iterator[Log]:
         """The state left by the last call, or one of its own for a caller that overlaps with another."""
-        try:
-            log = self._idle.pop()
-        except IndexError:
-            log = Log(self.store, self.id, self.clock)
+        log = Log.wake(self.store, self.id, self.clock, self._resting)
         yield log
-        self._idle.append(log)
+        log.rest(self._resting)
 
     @property
     def pending(self) -> list[Item]:

@@ -283,9 +283,7 @@ class Run:
         return True
 
     def _show(self, event: object) -> Flow[None]:
-        if self.live:
-            self.log.commit()
-            yield Show(event)
+        return self.log.show(event, self.live)
 
     def _check_output(self) -> str | None:
         try:

@@ -105,8 +105,7 @@ def _deadline(text: str) -> float:
 def _print(report: "JobReport") -> None:
     from rich.table import Column, Table
 
-    def dollars(usd: float | None) -> str:
-        return "unknown" if usd is None else f"${usd:,.4f}"
+    from longwatch.traces.wording import dollars
 
     out = console()
     counts = ", ".join(f"{report.states.get(state, 0):,} {state}" for state in ("valid", "review", "unreadable"))

@@ -110,7 +110,7 @@ def _check_destination(save: Path, baseline: str | None) -> None:
 def _print(candidate: "Run", comparison: "Comparison | None") -> None:
     from rich.table import Column, Table
 
-    from longwatch.quality.golden.results import dollars
+    from longwatch.traces.wording import dollars
 
     rows: list[tuple[Result, ...]] = [*comparison.pairs] if comparison else [(new,) for new in candidate.results]
     table = Table(Column("Case", overflow="fold"), "Result", "Cost", "Seconds", box=None, pad_edge=False)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from longwatch.cli.output import one_line
+
 
 def stale(
     report: Annotated[Path, typer.Argument(help="A research report in its JSON form.")],
@@ -21,8 +23,7 @@ def stale(
         typer.echo(msgspec.json.encode(found))
     else:
         for item in found:
-            line = f"{item.finding.id} {item.finding.claim} ({item.path}: {item.change})"
-            typer.echo("".join(char if char.isprintable() else " " for char in line))
+            typer.echo(one_line(f"{item.finding.id} {item.finding.claim} ({item.path}: {item.change})"))
         unchecked = sum(not any(item.source.path for item in finding.support) for finding in loaded.findings)
         typer.echo(
             f"{len({item.finding.id for item in found})} stale. {unchecked} rest on no file and were not checked.",

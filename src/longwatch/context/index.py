@@ -1,5 +1,6 @@
 """Identifiers that the session has seen, ranked by how likely the model is to need them again."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -10,6 +11,7 @@ _WORD = re.compile(r"[\w/][\w./@-]{3,200}\w", re.ASCII)
 _NOT_PROSE = re.compile(r"[\d_/@.]|[a-z-][A-Z]|[A-Z]{2}")
 _ESCAPE = re.compile(r"\\[nrt]")
 
+_LONG_CHARS = 16_000
 _MOST_WORDS = 12_000
 _HALF_LIFE_STEPS = 100
 _REBASE_STEPS = 10_000  # before the weight of a new mention could overflow
@@ -18,18 +20,24 @@ _REBASE_STEPS = 10_000  # before the weight of a new mention could overflow
 USED, SAID, SEEN = 6.0, 3.0, 1.0
 
 
+@functools.lru_cache(maxsize=4)  # a long result is read when it is cut, and again as it enters the index
+def _counted(text: str) -> Counter[str]:
+    return Counter(_words(text))
+
+
 def _words(text: str) -> list[str]:
     return _WORD.findall(_ESCAPE.sub(" ", text))
 
 
 def identifiers(text: str) -> list[str]:
     """Words that cannot be guessed or paraphrased: ids, paths, addresses, amounts, dates and names in code."""
-    return list(filter(_NOT_PROSE.search, dict.fromkeys(_words(text))))
+    words = _counted(text) if len(text) > _LONG_CHARS else dict.fromkeys(_words(text))
+    return list(filter(_NOT_PROSE.search, words))
 
 
 def commonest(text: str) -> list[str]:
     """A text's identifiers, with the most mentions for their length first."""
-    counts = Counter(_words(text))
+    counts = _counted(text)
     return sorted(filter(_NOT_PROSE.search, counts), key=lambda word: -counts[word] / (len(word) + 1))
 
 

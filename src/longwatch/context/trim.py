@@ -57,7 +57,7 @@ def cap_text(text: str, limit_chars: int, seq: int, with_index: bool = True) -> 
     note = f'{len(middle):,} of {len(text):,} characters not shown; recall ref "{seq}" offset {head}, or search it'
     if with_index:
         shown = set(identifiers(f"{start} {end}"))
-        hidden = (word for word in commonest(middle[:INDEXED_CHARS]) if word not in shown)
+        hidden = (word for word in commonest(text[:INDEXED_CHARS]) if word not in shown)
         # Naming what was cut costs far less than a call to recall it. Only a small window cannot afford the list.
         if words := packed(hidden, LEAST_RESULT_CHARS // 2 if limit_chars >= LEAST_RESULT_CHARS else limit_chars // 4):
             note += ". They mention: " + " ".join(words)

@@ -11,7 +11,7 @@ from longwatch.context.request import measure, render
 from longwatch.context.settings import Limits
 from longwatch.context.state import State
 from longwatch.engine.budget import reserve
-from longwatch.engine.effects import Discarded, Flow, Show, Sleep
+from longwatch.engine.effects import Discarded, Flow, Sleep
 from longwatch.engine.fit import fit, state_facts
 from longwatch.engine.log import Log
 from longwatch.engine.setup import Setup, Stopped
@@ -102,9 +102,7 @@ def ask(log: Log, setup: Setup, wish: Wish) -> Flow[Reply]:
         spend = catalog.bill(spec, stream.message) if stream and stream.message else None
         log.add(ev.AttemptFailed(model, fault.reason, fault.message, fault.status, fault.request_id, spend))
         logger.info("Session %s: %s from %s", log.session_id, fault.reason, model)
-        if wish.live and spend:
-            log.commit()
-            yield Show(Discarded(fault.reason))
+        yield from log.show(Discarded(fault.reason), wish.live and bool(spend))
         if fault.transient:
             extend_cooldown(log.store, catalog.platform.endpoint, model, ladder.failed(model, fault, log.clock.now()))
         elif (repairs := repairs + 1) > _MOST_REPAIRS or not _repair(log, setup, spec, wish, fault, len(request.body)):

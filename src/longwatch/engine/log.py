@@ -3,14 +3,16 @@
 import contextlib
 import time
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from typing import Self
 
 import msgspec
 
 from longwatch.clock import Clock
 from longwatch.context.state import State
-from longwatch.engine.effects import Flow, Sleep
+from longwatch.engine.effects import Flow, Show, Sleep
 from longwatch.errors import StoreError
 from longwatch.journal.events import Event, Folded, Record
 from longwatch.journal.store import Lease, Mail, Store
@@ -18,6 +20,8 @@ from longwatch.journal.store import Lease, Mail, Store
 _CHECKPOINT_FORMAT = 5  # raise it when State changes; older checkpoints are then ignored and rebuilt
 _UNREAD_SECONDS = 3.0
 _TRUSTED_SECONDS = 2.0
+
+Resting = tuple[str, State]  # and the life that it belongs to
 
 # The leases of this process's streams that are waiting for their readers, by the session's life, and since when.
 _unread: dict[str, tuple[Lease, float]] = {}
@@ -46,6 +50,18 @@ class Log:
         self._taken: list[int] = []
         self._held_at = 0.0  # the fence was still ours after this moment
         self._watcher: Callable[[Event], object] | None = None
+
+    @classmethod
+    def wake(cls, store: Store, session_id: str, clock: Clock, place: deque[Resting] | None = None) -> Self:
+        """A log that starts from the state which `rest` left, if nobody else has taken it."""
+        log = cls(store, session_id, clock)
+        with contextlib.suppress(IndexError):
+            log.life, log.state = (store.resting(session_id) if place is None else place).pop()
+        return log
+
+    def rest(self, place: deque[Resting] | None = None) -> None:
+        """Another thread may take the state at once, so this log must not be used again."""
+        (self.store.resting(self.session_id) if place is None else place).append((self.life, self.state))
 
     @property
     def root(self) -> str:
@@ -161,6 +177,12 @@ class Log:
         except BaseException:
             self.life = ""  # the state may have run ahead of the journal, so it must be read again
             raise
+
+    def show(self, event: object, live: bool) -> Flow[None]:
+        """A reader may take any time, so what led to the event is committed first."""
+        if live:
+            self.commit()
+            yield Show(event)
 
     def commit(self) -> None:
         if not self._new:

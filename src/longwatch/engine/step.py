@@ -3,7 +3,7 @@
 from longwatch.context import folds
 from longwatch.context.request import measure
 from longwatch.engine.ask import Reply, Wish, ask
-from longwatch.engine.effects import Discarded, Flow, Show
+from longwatch.engine.effects import Discarded, Flow
 from longwatch.engine.fold import commit_fold
 from longwatch.engine.log import Log
 from longwatch.engine.setup import Setup, Stopped
@@ -41,9 +41,7 @@ def step(log: Log, setup: Setup, live: bool, max_steps: int) -> Flow[Reply]:
         failure = _failure(reply, repeats := repeats + 1)
         if not failure:
             _prepare_repeat(log, setup, wish, reply)
-        if live:
-            log.commit()
-            yield Show(Discarded(reply.event.stop_reason))
+        yield from log.show(Discarded(reply.event.stop_reason), live)
         if failure:
             raise failure
 

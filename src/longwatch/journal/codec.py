@@ -11,6 +11,7 @@ from longwatch.journal.events import Event, all_kinds
 # Smaller payloads stay plain JSON: packing them would cost more time on each step than it saves space.
 # Larger ones, unpacked, would leave up to half of each database page empty.
 _PACK_ABOVE_BYTES = 1024
+_BASE64 = b'"type":"base64"'
 
 _decoder: "msgspec.json.Decoder[Event]" = msgspec.json.Decoder(functools.reduce(operator.or_, all_kinds()))
 
@@ -23,7 +24,9 @@ def encode(event: Event) -> tuple[bytes, int]:
     """The stored bytes and their checksum."""
     data = msgspec.json.encode(event)
     if len(data) > _PACK_ABOVE_BYTES:
-        data = zlib.compress(data, 1)
+        # An encoded image has no repeats, and looking for them would take most of the time.
+        packer = zlib.compressobj(1, strategy=zlib.Z_HUFFMAN_ONLY if _BASE64 in data else zlib.Z_DEFAULT_STRATEGY)
+        data = packer.compress(data) + packer.flush()
     return data, zlib.crc32(data)
 
 

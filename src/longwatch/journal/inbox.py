@@ -99,7 +99,7 @@ class Inbox:
         items = []
         for id, session, seq, precedent, *decision in self.store.db.run(sql, values):
             try:
-                [(_, _, opened)] = self.store.records(session, seq - 1, seq)
+                opened = self.store.record(session, seq).event
             except StoreDamaged:
                 if self.store.db.run("SELECT 1 FROM inbox WHERE id = ?", (id,)):
                     raise

@@ -4,8 +4,10 @@ Only the holder of a session's `Lease` appends to it. The lease is a lock that d
 fence number checked in each transaction, so a writer that has been replaced cannot write even if it wakes.
 """
 
+import functools
 import os
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,6 +24,7 @@ from longwatch.journal.tallies import Tallies
 from longwatch.text import clean
 
 _PAGE_ROWS = 64
+_MOST_RESTING = 256
 _PICKED_ROWS = 500  # for a page of chosen kinds, which are small
 _SESSION_TABLES = (
     *("events", "mail", "checkpoints", "inbox", "outbox"),
@@ -75,8 +78,12 @@ class Store:
         self.presence = Presence(self.db)
         self.memories = Memories(self.db)
         self.tallies = Tallies(self.db)
+        # Where a session's state rests between calls, so that a server which opens it for each request need not read
+        # its events again. It is only a head start: whoever takes it catches up with the journal.
+        self.resting = functools.lru_cache(_MOST_RESTING)(lambda session: deque[Any](maxlen=1))
 
     def close(self) -> None:
+        self.resting.cache_clear()
         self.db.close()
 
     def sessions(self, limit: int | None = None, offset: int = 0) -> Iterator[SessionRow]:
@@ -176,6 +183,7 @@ class Store:
 
     def delete(self, sessions: Sequence[str]) -> None:
         """The rows alone, in the caller's transaction. Use `erase`."""
+        self.resting.cache_clear()
         for session in sessions:
             self.tallies.count(session)  # what it cost stays in the metrics
             for table in _SESSION_TABLES:

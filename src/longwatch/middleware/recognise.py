@@ -4,9 +4,7 @@ A session only ever grows along one history. A request that leaves it (an edit, 
 conversation that began alike) gets a branch: a copy of the events that the two histories share, and nothing later.
 """
 
-import threading
 import uuid
-from collections import OrderedDict
 from dataclasses import dataclass
 
 from longwatch.clock import Clock
@@ -16,8 +14,6 @@ from longwatch.journal.events import Branched
 from longwatch.journal.prefixes import Prefix
 from longwatch.journal.store import Store
 from longwatch.middleware.history import Turn, reply_hashes
-
-_MOST_OPEN = 256
 
 
 @dataclass
@@ -32,8 +28,6 @@ class Place:
 class Conversations:
     def __init__(self, store: Store, clock: Clock) -> None:
         self.store, self._clock = store, clock
-        self._open: OrderedDict[str, Log] = OrderedDict()
-        self._mutex = threading.Lock()
 
     def find(self, turns: list[Turn], hashes: list[str], config: str, owner: str | None) -> Place:
         store = self.store
@@ -66,8 +60,7 @@ class Conversations:
         """The row's session, if nobody has gone on from there or is doing so now."""
         if not row.is_tip:
             return None
-        with self._mutex:
-            log = self._open.pop(row.session, None) or Log(self.store, row.session, self._clock)
+        log = Log.wake(self.store, row.session, self._clock)
         if not log.try_acquire():
             return None
         try:
@@ -94,7 +87,4 @@ class Conversations:
 
     def release(self, log: Log) -> None:
         log.release()
-        with self._mutex:
-            self._open[log.session_id] = log
-            if len(self._open) > _MOST_OPEN:
-                self._open.popitem(last=False)
+        log.rest()

@@ -48,7 +48,7 @@ def is_passing(error: BaseException) -> bool:
 
 
 def job_key(job: Extraction) -> str:
-    return digest(job.name)[:32]
+    return digest(job.name)
 
 
 class Sessions:

@@ -22,7 +22,7 @@ def input_id(message_id: str) -> str:
     """A hash, since subagents build their own ids on an input's, and a caller's may hold any character."""
     if not isinstance(message_id, str) or not 0 < len(message_id) <= 500 or not message_id.isprintable():
         raise InputError(f"A message id is 1 to 500 printable characters, not {message_id!r:.80}.")
-    return digest(message_id)[:32]
+    return digest(message_id)
 
 
 def add(store: Store, task_queue: str, session: str, id: str, message: Received | None) -> Stored:

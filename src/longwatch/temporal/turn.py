@@ -38,13 +38,17 @@ class Turn(Run):
     """After its flow, `seconds` says when the session next needs a worker, if nothing wakes it before."""
 
     def __init__(self, agent: Agent, session: str, has_callback: bool) -> None:
-        log = _Log(agent.store, session, agent.clock)
+        log = _Log.wake(agent.store, session, agent.clock)
         log.tool_choice = agent.tool_choice(None)
         super().__init__(log, agent.definition, agent.deps, live=False)
         self.seconds: float | None = None
         self._lease: Lease | None = None
         self._inbox, self._has_callback = agent.inbox, has_callback
         self._outcomes = Outcomes(agent.store, session, None)
+
+    def flow(self, message: Received | None) -> Flow[None]:
+        yield from super().flow(message)
+        self.log.rest()
 
     def _resume(self) -> Flow[Outcome]:
         log = self.log
@@ -101,7 +105,7 @@ class Turn(Run):
             "AND kind IN ('received', 'resumed', 'ended') ORDER BY seq",
             (log.session_id, log.session_id),
         )
-        records = [record for (seq,) in marks for record in log.store.records(log.session_id, seq - 1, seq)]
+        records = [log.store.record(log.session_id, seq) for (seq,) in marks]
         inputs: list[str] = []
         retries = 0
         for n, (seq, at, event) in enumerate(records, 1):

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from longwatch.quality.golden.files import Location, read_json, write_json
 from longwatch.quality.golden.intervals import rate_interval
+from longwatch.traces.wording import dollars
 
 Verdict = Literal["pass", "fail", "error"]
 
@@ -66,7 +67,3 @@ class Run(Struct, frozen=True):
             f"{self.count('fail')} failed, {self.count('error')} could not run; cost {dollars(self.cost_usd)}; "
             f"median {statistics.median(seconds):.2f} s, slowest {max(seconds):.2f} s"
         )
-
-
-def dollars(usd: float | None) -> str:
-    return "unknown" if usd is None else f"${usd:.4f}"
