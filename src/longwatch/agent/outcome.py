@@ -1,5 +1,6 @@
 """What a run gives back."""
 
+import copy
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
@@ -44,7 +45,7 @@ def outcome_of(state: State, output: Output | None) -> Outcome:
         error=ended.error,
         partial=ended.partial,
         degraded=bool(ended.degraded_text),
-        pending=list(state.oversight.pending.values()),
+        pending=copy.deepcopy(list(state.oversight.pending.values())),  # an approved call runs the state's own
         model=turn.model,
         steps=turn.steps,
         cost_usd=turn.spend.usd,

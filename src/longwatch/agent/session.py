@@ -1,6 +1,7 @@
 """One conversation, which any process can continue."""
 
 import contextlib
+import copy
 import uuid
 from collections import deque
 from collections.abc import AsyncGenerator, Generator
@@ -128,7 +129,7 @@ class Session(Handle):
             Log(self.store, child, self.clock).refresh().spend for child in tree.descendants(self.store, self.id)
         )
         with self.log() as log:
-            return sum(children, log.refresh().spend)
+            return sum(children, copy.copy(log.refresh().spend))
 
     @property
     def cost_usd(self) -> float | None:

@@ -78,6 +78,7 @@ class Anchor(Struct, array_like=True):
 
 class State(Struct):
     seq: int = 0
+    at: float = 0.0  # when that event was written
     prefix: Prefix | None = None
     window: Window = field(default_factory=Window)
     facts: Facts = field(default_factory=Facts)
@@ -135,10 +136,10 @@ class State(Struct):
         return (tokens + self.prefix.tokens, bound + self.prefix.bound) if self.prefix else (tokens, bound)
 
     def apply(self, record: ev.Record) -> None:
-        self.seq, at, event = record
+        self.seq, self.at, event = record
         match event:
             case ev.Replied():
-                self._replied(event, at)
+                self._replied(event, self.at)
             case ev.ToolStarted():
                 call = self.call(event.call_id)
                 call.effect, call.keyed = (event.match, event.effect_id), event.keyed

@@ -1,6 +1,7 @@
 """A session's state, kept in step with its journal."""
 
 import contextlib
+import copy
 import time
 import zlib
 from collections import deque
@@ -17,7 +18,7 @@ from longwatch.errors import StoreError
 from longwatch.journal.events import Event, Folded, Record
 from longwatch.journal.store import Lease, Mail, Store
 
-_CHECKPOINT_FORMAT = 5  # raise it when State changes; older checkpoints are then ignored and rebuilt
+_CHECKPOINT_FORMAT = 6  # raise it when State changes; older checkpoints are then ignored and rebuilt
 _UNREAD_SECONDS = 3.0
 _TRUSTED_SECONDS = 2.0
 
@@ -79,8 +80,9 @@ class Log:
 
     def refresh(self) -> State:
         """Catch up by the shortest way."""
-        life, _ = self.store.head(self.session_id)
-        if life != self.life or not self.state.seq:
+        # A restored backup keeps the life, but has lost the later events, or has others under their numbers.
+        if not (self._new or self.store.has_event(self.session_id, self.life, self.state.seq, self.state.at)):
+            life, _ = self.store.head(self.session_id)
             self.life, self.state = life, self._checkpoint(life) or State()
         for _ in self.catch_up():
             pass
@@ -179,10 +181,10 @@ class Log:
             raise
 
     def show(self, event: object, live: bool) -> Flow[None]:
-        """A reader may take any time, so what led to the event is committed first."""
+        """A reader may take any time, so what led to the event is committed first. It gets a copy, to change."""
         if live:
             self.commit()
-            yield Show(event)
+            yield Show(copy.deepcopy(event))
 
     def commit(self) -> None:
         if not self._new:

@@ -1,5 +1,7 @@
 """What a guarded tool raises in someone else's loop. Each message is written for the model to read."""
 
+import copy
+
 from longwatch.errors import LongwatchError
 from longwatch.journal.events import Item
 
@@ -15,7 +17,7 @@ class NeedsPerson(LongwatchError):
 
     def __init__(self, item: Item) -> None:
         super().__init__(item)
-        self.item = item
+        self.item = copy.deepcopy(item)  # an approved call runs the session's own
 
     def __str__(self) -> str:
         return self.template.format(tool=self.item.tool, reason=self.item.reason, id=self.item.id)

@@ -100,6 +100,10 @@ class Store:
         rows = self.db.run("SELECT life, last_seq FROM sessions WHERE id = ?", (session,))
         return rows[0] if rows else ("", 0)
 
+    def has_event(self, session: str, life: str, seq: int, at: float) -> bool:
+        sql = "SELECT 1 FROM sessions JOIN events ON session = id WHERE id = ? AND life = ? AND seq = ? AND at = ?"
+        return bool(self.db.run(sql, (session, life, seq, at)))
+
     def records(self, session: str, after: int = 0, through: int | None = None) -> Iterator[Record]:
         """Events in order, verified, and read a page at a time."""
         through = self.head(session)[1] if through is None else through
@@ -284,7 +288,7 @@ class Store:
             found = self.db.run(
                 "UPDATE sessions SET last_seq = ?, updated_at = ?, status = ?, tokens = ?, usd = ?, "
                 "held_tokens = 0, held_usd = 0 "
-                "WHERE id = ? AND life = ? AND fence = ? RETURNING uncounted",
+                "WHERE id = ? AND life = ? AND fence = ? AND last_seq = ? RETURNING uncounted",
                 (
                     records[-1].seq,
                     records[-1].at,
@@ -294,6 +298,7 @@ class Store:
                     lease.session,
                     lease.life,
                     lease.fence,
+                    records[0].seq - 1,  # a restored backup may have our fence without our last events
                 ),
             )
             if not found:
