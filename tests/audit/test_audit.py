@@ -217,3 +217,17 @@ def test_a_recorded_compaction_replays_as_text(save):
     reply = assistant([{"type": "compaction", "content": "So far, nothing."}, {"type": "text", "text": "Yes"}])
     found = audit(save(jsonl([user("Go"), reply, user("On"), assistant("Done")])), jobs=1)
     assert (found.longwatch.steps, found.longwatch.failures) == (2, [])
+
+
+@pytest.mark.parametrize("iterated", [False, True])
+@pytest.mark.parametrize(("profile", "premium"), [("global", 1.0), ("us", 1.1)])
+def test_a_regional_bedrock_profile_costs_its_premium(save, profile, premium, iterated):
+    def usd(model):
+        usage = {"input_tokens": 1_000, "output_tokens": 100}
+        usage |= {"iterations": [{"type": "message", "model": MODEL, **usage}]} if iterated else {}
+        request = {"model": model, "max_tokens": 200, "messages": [user("Hi")]}
+        response = {**assistant([{"type": "text", "text": "Hello."}]), "model": MODEL, "usage": usage}
+        found = audit(save(jsonl([{"request": request, "response": response}])), jobs=1).recorded
+        return found.input_usd + found.output_usd
+
+    assert usd(f"{profile}.anthropic.{MODEL}") == pytest.approx(premium * usd(MODEL))

@@ -6,12 +6,11 @@ from functools import partial
 
 from longwatch.audit.bill import Tariff
 from longwatch.audit.conversation import Conversation, Sent
-from longwatch.context.cache import write_price
+from longwatch.context.cache import TTL_SECONDS, write_price
 from longwatch.journal.events import Spend
-from longwatch.model.prices import Prices, bill, list_prices
-from longwatch.model.table import from_table
+from longwatch.model.prices import Prices, bill
+from longwatch.model.table import plain_id, prices_for
 
-_SECONDS = {"5m": 300, "1h": 3600}
 _LEAST_MISSED = 256
 
 
@@ -35,13 +34,11 @@ class Charge:
     broke: Break | None
 
 
-def _known_prices(model: str | None) -> Prices | None:
-    spec = from_table(model) if model else None
-    return (spec.prices if spec else None) or (list_prices(model) if model else None)
-
-
-def _prices_or(default: Prices, model: str | None) -> Prices:
-    return _known_prices(model) or default
+def _prices_of(asked: str | None, prices: Prices, named: str | None) -> Prices:
+    """Usage may name the model that was asked for without its cloud's prefix, on which the price depends."""
+    if not named or (asked and plain_id(named) == plain_id(asked)):
+        return prices
+    return prices_for(named) or prices
 
 
 def charges(conversation: Conversation, tariff: Tariff) -> Iterator[Charge]:
@@ -49,11 +46,11 @@ def charges(conversation: Conversation, tariff: Tariff) -> Iterator[Charge]:
     last: Charge | None = None
     ttl = "5m"  # of what is in the cache
     for sent in conversation.requests:
-        own = _known_prices(sent.model)
+        own = prices_for(sent.model) if sent.model else None
         prices = own or default
         cause = _cause(last.sent, sent, ttl) if last else None
         if sent.usage:
-            spend = bill(sent.usage, partial(_prices_or, prices))
+            spend = bill(sent.usage, partial(_prices_of, sent.model, prices))
         else:
             spend = _estimate(sent, last.sent if last else None, cause, tariff.model.cache_minimum)
             spend.usd = prices.usd(spend)
@@ -69,7 +66,7 @@ def _cause(last: Sent, sent: Sent, ttl: str) -> tuple[str, str, int] | None:
     """Why the last request's entry cannot serve this one, and how many tokens still can be read."""
     if last.model != sent.model:
         return "model_changed", f"the model was {last.model}, now {sent.model}", 0
-    if last.at is not None and sent.at is not None and sent.at - last.at >= _SECONDS[ttl]:
+    if last.at is not None and sent.at is not None and sent.at - last.at >= TTL_SECONDS[ttl]:
         return "expired", f"{sent.at - last.at:.0f} s passed, and the entry lived {ttl}", 0
     return (sent.change.cause, sent.change.detail, sent.change.kept_tokens) if sent.change else None
 

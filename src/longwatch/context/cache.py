@@ -13,7 +13,7 @@ from longwatch.model.stops import THINKING_TYPES
 Ttl = Literal["5m", "1h"]
 Place = tuple[int, int]
 
-_SECONDS = {"5m": 300, "1h": 3600}
+TTL_SECONDS = {"5m": 300, "1h": 3600}
 _LOOKBACK_BLOCKS = 20
 _MOST_MARKERS = 4
 _FADE = 0.98  # each step, so that a session that stops pausing goes back to the cheaper lifetime
@@ -48,11 +48,11 @@ class CacheState(Struct):
         self.rewritten, self.change = False, None
 
     def _in_pause(self, now: float) -> bool:
-        return self.request is not None and _SECONDS["5m"] <= now - self.started_at < _SECONDS["1h"]
+        return self.request is not None and TTL_SECONDS["5m"] <= now - self.started_at < TTL_SECONDS["1h"]
 
     def is_cold(self, model: str, now: float) -> bool:
         last = self.request
-        return last is None or last.ttl is None or last.model != model or now - self.started_at >= _SECONDS[last.ttl]
+        return last is None or last.ttl is None or last.model != model or now - self.started_at >= TTL_SECONDS[last.ttl]
 
     def best_ttl(self, prices: Prices, now: float) -> Ttl:
         """Take the hour if it would pay were the session to go on as long again, and pause as it has so far.
@@ -81,7 +81,7 @@ class CacheState(Struct):
             cause = self.change
         elif self.rewritten:
             return None  # the fold's receipt covers it
-        elif pause >= _SECONDS[last.ttl or "5m"]:
+        elif pause >= TTL_SECONDS[last.ttl or "5m"]:
             cause = ("expired", f"{pause:.0f} s passed, and the entry lived {last.ttl}")
         elif changed := [n for n in ("tool_choice", "thinking") if last.overrides.get(n) != request.overrides.get(n)]:
             cause = ("options_changed", f"{changed[0]} differs from the last request")
