@@ -4,6 +4,7 @@ import json
 from typing import get_args
 
 import anthropic
+import httpx2
 import pytest
 from genai_prices import Usage, calc_price
 from support import make_agent, run
@@ -176,3 +177,19 @@ def test_a_cloud_without_batches_extracts_live(sim, kind):
     job = lw.Extraction("orders", schema, model=MODEL, client=client, clock=sim.clock)
     job.run([lw.Document("A-17", "Total: 7")])
     assert [result.record for result in job.results()] == [{"total": 7}] and not sim.batches
+
+
+@pytest.mark.parametrize("base", ["127.0.0.1", "127.0.0.1/a%2Fb/c", "ann:p%40ss@127.0.0.1/a//", "127.0.0.1/a#part"])
+def test_a_request_goes_where_the_sdk_would_send_it(base):
+    seen = []
+
+    def refuse(request):
+        seen.append((request.url.netloc, request.url.raw_path, request.headers.get("authorization")))
+        return httpx2.Response(403, json={})
+
+    http = httpx2.Client(transport=httpx2.MockTransport(refuse))
+    client = anthropic.Anthropic(base_url=f"http://{base}", api_key="dummy", default_query={"v": "1"}, http_client=http)
+    with pytest.raises(anthropic.PermissionDeniedError):
+        client.messages.create(model=MODEL, max_tokens=5, messages=[{"role": "user", "content": "Hi"}])
+    lw.Agent(MODEL, client=client).session().send("Hi")
+    assert seen[1] == seen[0]

@@ -84,7 +84,8 @@ def _start(client: Client, http: Http, stream_type: type) -> Any:
     # Ready bytes skip the SDK's walk over the whole history. Cloud clients and middleware need to see the body.
     if type(client) in (anthropic.Anthropic, anthropic.AsyncAnthropic) and not client.middleware:
         arguments: dict[str, Any] = {"content": http.body}
-        url = str(client.base_url).rstrip("/") + url  # the SDK parses a whole URL once, and a path three times
+        # The SDK parses a whole URL once, and a path three times.
+        url = str(client.base_url).partition("#")[0].removesuffix("/") + url
     else:
         arguments = {"body": msgspec.json.decode(http.body)}
     if http.stream:
