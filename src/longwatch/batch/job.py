@@ -141,7 +141,7 @@ class Extraction:
         items, api = self._items, Api(self._client, self.store, self.clock)
         attempts = Attempts(self._form, self._specs(), self._instructions, self._retries, self._max_tokens)
         batches = Submissions(items, attempts, api, self._catalog, self.clock, self._batch_size)
-        live = live or not self._catalog.platform.models_api  # Bedrock and Vertex have no Message Batches either
+        live = live or not self._catalog.platform.models_api  # such a cloud has no Message Batches either
         while True:
             counts = items.counts()
             left, total = counts.get("queued", 0) + counts.get("submitted", 0), sum(counts.values())
