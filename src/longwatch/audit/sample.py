@@ -81,9 +81,8 @@ class Sample:
             self._threshold = dropped.priority
 
     def estimate(self, jobs: int | None, on_replay: Callable[[int, SessionReport], object]) -> Estimate:
-        chosen = sorted(
-            self._chosen, key=lambda item: -item.work
-        )  # the longest first, so that the processes end together
+        # The longest first, so that the processes end together.
+        chosen = sorted(self._chosen, key=lambda item: -item.work)
         jobs = 1 if len(chosen) < 2 else jobs
         report = replay([item.recording for item in chosen], model=self._model, jobs=jobs)
         weight = cost = needed = missed = 0.0

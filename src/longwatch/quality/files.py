@@ -1,6 +1,6 @@
 """Output files, which appear whole or not at all."""
 
-import os
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,8 +17,9 @@ def replacing(path: str | Path) -> Iterator[Path]:
             yield target  # A device or a pipe must not be replaced.
             return
         target = target.resolve()
-        draft = target.with_name(f".{os.getpid()}.{target.name}")
+        draft = target.with_name(f".{uuid.uuid4().hex}.{target.name}")
         try:
+            draft.touch(mode=target.stat().st_mode if target.exists() else 0o666)  # a private file stays private
             yield draft
             draft.replace(target)
         finally:

@@ -2,13 +2,13 @@
 
 import codecs
 import os
-import uuid
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
 from longwatch.errors import InputError
+from longwatch.quality.files import replacing
 
 Location = str | os.PathLike[str]
 _T = TypeVar("_T")
@@ -26,16 +26,8 @@ def read_text(path: Location) -> str:
 
 
 def write_text(path: Location, text: str) -> None:
-    """All or nothing, so that a crash cannot leave half a file."""
-    target = Path(path).resolve()
-    partial = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
-    try:
-        partial.touch(mode=target.stat().st_mode if target.exists() else 0o666)
-        partial.write_text(text, encoding="utf-8", errors="replace")
-        partial.replace(target)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+    with replacing(Path(path)) as draft:
+        draft.write_text(text, encoding="utf-8", errors="replace")
 
 
 def read_json(path: Location, kind: type[_T], what: str) -> _T:
