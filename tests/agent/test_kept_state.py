@@ -93,3 +93,15 @@ def test_agents_that_share_a_store_each_send_their_own_prompt_and_tools(sim, tmp
         body = sim.requests[-1].body
         tools = [tool["name"] for tool in body.get("tools", ())]
         assert ("billing" in str(body["system"])) == ("refund" in tools) == (agent is billing)
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MOST_SESSIONS", 2), ("MOST_BYTES", 50_000)])
+def test_only_the_newest_states_are_kept_and_the_others_are_read_again(sim, monkeypatch, limit, value):
+    monkeypatch.setattr(f"longwatch.journal.resting.{limit}", value)
+    agent = make_agent(sim)
+    sim.add(*["Yes."] * 4)
+    for name in "abc":
+        agent.session(name).send(f"Case {name}. " + "words " * 1_700)
+    assert [bool(agent.store.resting.place(name)) for name in "abc"] == [False, True, True]
+    agent.session("a").send("Again")
+    assert "Case a." in sim.requests[-1].text

@@ -49,6 +49,14 @@ def test_no_marker_when_off_or_below_the_minimum(rig, options):
     assert b"cache_control" not in rig.play().raw
 
 
+def test_a_pause_that_outlasts_the_hour_ends_its_premium(rig):
+    rig.open(agent=SYSTEM)
+    for seconds in (400, 400, 400, 400, 4_000, 0):
+        rig.play()
+        rig.sim.clock.advance(seconds)
+    assert [b'"1h"' in request.raw for request in rig.turns[-2:]] == [True, False]
+
+
 def test_repeated_pauses_move_to_the_hour_and_each_expiry_is_priced(rig):
     session = rig.open(agent=SYSTEM)
     for _ in range(6):

@@ -38,7 +38,7 @@ class Handle:
         self.id, self.store, self.clock, self.box = session_id, store, clock, box
         self.inbox = Inbox(store, clock)
         self._facts_chars = facts_chars
-        self._resting = store.resting(session_id)  # held, so that it lasts as long as this handle
+        self._resting = store.resting.place(session_id)  # held, so that it lasts as long as this handle
 
     @contextlib.contextmanager
     def log(self) -> Iterator[Log]:

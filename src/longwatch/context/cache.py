@@ -42,13 +42,18 @@ class CacheState(Struct):
         if self._in_pause(started_at):
             self.paused_tokens += min(self.tokens, tokens)
         self.paused_tokens *= _FADE
-        self.new_tokens = self.new_tokens * _FADE + (tokens if self.rewritten else max(0, tokens - self.tokens))
+        all_new = self.rewritten or self._outlasted(started_at)
+        self.new_tokens = self.new_tokens * _FADE + (tokens if all_new else max(0, tokens - self.tokens))
         cached = event.spend.prompt_tokens > event.spend.input and event.context_tokens
         self.request, self.started_at, self.tokens = event.request, started_at, tokens if cached else 0
         self.rewritten, self.change = False, None
 
     def _in_pause(self, now: float) -> bool:
         return self.request is not None and TTL_SECONDS["5m"] <= now - self.started_at < TTL_SECONDS["1h"]
+
+    def _outlasted(self, now: float) -> bool:
+        """Not even an hour would have been enough, so its premium buys nothing across such a pause."""
+        return now - self.started_at >= TTL_SECONDS["1h"]
 
     def is_cold(self, model: str, now: float) -> bool:
         last = self.request
@@ -62,7 +67,7 @@ class CacheState(Struct):
         """
         pausing, saving = self._in_pause(now), prices.cache_write - prices.cache_read
         premium = prices.cache_write_1h - prices.cache_write
-        if self.request is not None and self.request.ttl == "1h":
+        if self.request is not None and self.request.ttl == "1h" and not self._outlasted(now):
             pays = (self.paused_tokens + self.tokens * pausing) * saving > self.new_tokens * premium
         else:
             pays = pausing and self.paused_tokens * saving > (self.tokens + self.new_tokens) * premium

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import time
 import zlib
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Self
@@ -16,13 +15,13 @@ from longwatch.context.state import State
 from longwatch.engine.effects import Flow, Show, Sleep
 from longwatch.errors import StoreError
 from longwatch.journal.events import Event, Folded, Record
+from longwatch.journal.resting import Place
 from longwatch.journal.store import Lease, Mail, Store
 
 _CHECKPOINT_FORMAT = 6  # raise it when State changes; older checkpoints are then ignored and rebuilt
 _UNREAD_SECONDS = 3.0
 _TRUSTED_SECONDS = 2.0
-
-Resting = tuple[str, State]  # and the life that it belongs to
+_WORD_BYTES = 150
 
 # The leases of this process's streams that are waiting for their readers, by the session's life, and since when.
 _unread: dict[str, tuple[Lease, float]] = {}
@@ -53,16 +52,20 @@ class Log:
         self._watcher: Callable[[Event], object] | None = None
 
     @classmethod
-    def wake(cls, store: Store, session_id: str, clock: Clock, place: deque[Resting] | None = None) -> Self:
+    def wake(cls, store: Store, session_id: str, clock: Clock, place: Place | None = None) -> Self:
         """A log that starts from the state which `rest` left, if nobody else has taken it."""
         log = cls(store, session_id, clock)
         with contextlib.suppress(IndexError):
-            log.life, log.state = (store.resting(session_id) if place is None else place).pop()
+            log.life, log.state = (place or store.resting.place(session_id)).pop()
         return log
 
-    def rest(self, place: deque[Resting] | None = None) -> None:
+    def rest(self, place: Place | None = None) -> None:
         """Another thread may take the state at once, so this log must not be used again."""
-        (self.store.resting(self.session_id) if place is None else place).append((self.life, self.state))
+        resting = self.store.resting
+        place = resting.place(self.session_id) if place is None else place
+        size_bytes = 2 * self.state.window.size.bytes + _WORD_BYTES * len(self.state.index.worth)  # roughly
+        place.append((self.life, self.state))
+        resting.keep(self.session_id, place, size_bytes)
 
     @property
     def root(self) -> str:

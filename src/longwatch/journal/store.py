@@ -4,10 +4,8 @@ Only the holder of a session's `Lease` appends to it. The lease is a lock that d
 fence number checked in each transaction, so a writer that has been replaced cannot write even if it wakes.
 """
 
-import functools
 import os
 import uuid
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,11 +18,11 @@ from longwatch.journal.database import open_database
 from longwatch.journal.events import Decided, Event, Opened, Pinned, Record, Spend, Unpinned
 from longwatch.journal.memories import Memories, session_scope
 from longwatch.journal.presence import Presence
+from longwatch.journal.resting import Resting
 from longwatch.journal.tallies import Tallies
 from longwatch.text import clean
 
 _PAGE_ROWS = 64
-_MOST_RESTING = 256
 _PICKED_ROWS = 500  # for a page of chosen kinds, which are small
 _SESSION_TABLES = (
     *("events", "mail", "checkpoints", "inbox", "outbox"),
@@ -78,12 +76,10 @@ class Store:
         self.presence = Presence(self.db)
         self.memories = Memories(self.db)
         self.tallies = Tallies(self.db)
-        # Where a session's state rests between calls, so that a server which opens it for each request need not read
-        # its events again. It is only a head start: whoever takes it catches up with the journal.
-        self.resting = functools.lru_cache(_MOST_RESTING)(lambda session: deque[Any](maxlen=1))
+        self.resting = Resting()
 
     def close(self) -> None:
-        self.resting.cache_clear()
+        self.resting.clear()
         self.db.close()
 
     def sessions(self, limit: int | None = None, offset: int = 0) -> Iterator[SessionRow]:
@@ -187,7 +183,7 @@ class Store:
 
     def delete(self, sessions: Sequence[str]) -> None:
         """The rows alone, in the caller's transaction. Use `erase`."""
-        self.resting.cache_clear()
+        self.resting.clear()
         for session in sessions:
             self.tallies.count(session)  # what it cost stays in the metrics
             for table in _SESSION_TABLES:
