@@ -277,3 +277,16 @@ def test_a_store_in_use_is_not_copied(sim, url, tmp_path):
         with pytest.raises(lw.StoreError, match="in use"):
             copy_store(agent.store, target)
     assert not list(target.sessions())
+
+
+def test_a_death_cannot_be_proved_just_after_a_restart_and_the_refusal_says_so(sim, postgres):
+    with PostgresServer(["fsync=off"]) as server:
+        dies = FORK.Process(target=lambda: shop(sim, server.url, lambda _: os._exit(1)).session("s").send("order 1"))
+        dies.start()
+        dies.join()
+        server.stop()
+        server.start()
+        with contextlib.closing(shop(sim, server.url, pytest.fail)) as agent:
+            [item] = agent.session("s").resume().pending
+            with pytest.raises(lw.DecisionError, match="from before the database's restart"):
+                agent.session("s").settle(item.id, happened=False)

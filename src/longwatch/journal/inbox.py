@@ -185,9 +185,10 @@ class Inbox:
                 if effect and effect.state == "done":
                     raise DecisionError(f"{item.tool} has since finished, so it did take effect.")
                 if effect and ledger.is_running(store, effect):
-                    raise DecisionError(
-                        f"{item.tool} is still running, so it may yet take effect. Wait for it, or stop its process."
-                    )
+                    advice = "Wait for it, or stop its process."
+                    if store.db.lost_locks_at():
+                        advice += " A process from before the database's restart counts as running for 10 minutes."
+                    raise DecisionError(f"{item.tool} is still running, so it may yet take effect. {advice}")
                 ledger.free(store, item.match, item.effect_id)
             store.post(item.session_id, decision, now)
             store.db.run(
