@@ -221,3 +221,14 @@ def test_a_new_calibration_does_not_lower_the_target():
     again = Calibration.load("cal.json")
     assert (again.target, again.assurance, again.decide("invoice", "total", 0.99)[1]) == (0.99, 0.98, "review")
     assert calibrate(read_labels("rows.csv"), target=0.9, previous=again).target == 0.9
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o666], ids=oct)
+def test_outputs_keep_the_permissions_of_the_files_that_they_replace(calibration, mode):
+    routing = route(calibration, saved("group,field,confidence\ninvoice,total,0.99\nscan,total,0.5\n"))
+    for save in (calibration.save, routing.save_queue, routing.save_sample):
+        path = Path(saved("", "output"))
+        path.chmod(mode)
+        save(path)
+        assert "total" in path.read_text()
+        assert path.stat().st_mode & 0o777 == mode

@@ -1,5 +1,6 @@
 """Output files, which appear whole or not at all."""
 
+import shutil
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,9 @@ def replacing(path: str | Path) -> Iterator[Path]:
         target = target.resolve()
         draft = target.with_name(f".{uuid.uuid4().hex}.{target.name}")
         try:
-            draft.touch(mode=target.stat().st_mode if target.exists() else 0o666)  # a private file stays private
+            if target.exists():
+                draft.touch(mode=0o600)
+                shutil.copymode(target, draft)  # A mode given at creation would be cut by the umask.
             yield draft
             draft.replace(target)
         finally:
