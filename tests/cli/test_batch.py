@@ -54,6 +54,7 @@ def test_every_input_is_reported_and_a_second_run_pays_nothing(batch, tmp_path):
     [
         (["--out", "out.xlsx"], "must end in"),
         (["--out", "in.csv"], "would overwrite the input"),
+        (["--out", "out.csv", "--fields", "./out.csv"], "named twice"),
         (["--out", "out.csv", "--deadline", "tomorrow"], "--deadline is a span"),
         (["--out", "out.csv", "--calibration", "absent.json"], "absent.json"),
     ],

@@ -42,10 +42,12 @@ def batch(
     from rich.progress import MofNCompleteColumn, Progress
 
     from longwatch.quality import Calibration
+    from longwatch.quality.files import require_distinct
 
     # Before any money is spent.
     if out.suffix.lower() not in (".jsonl", ".csv") or (fields and fields.suffix.lower() != ".csv"):
         raise InputError("--out must end in .jsonl or .csv, and --fields in .csv.")
+    require_distinct([out, fields])
     for path in filter(None, (out, fields)):
         check_output(path, inputs)
     loaded = Calibration.load(calibration) if calibration else None
