@@ -43,8 +43,9 @@ def watch(calibration: Calibration, path: str | Path, *, columns: Columns | None
     require_extra("Watching")
     from longwatch.quality.statistics import chance_of_at_least
 
+    columns = columns or Columns()
     reviewed, unreviewed = {}, {}
-    for group, rows in sorted(_read_sample(calibration, path, columns or Columns()).items()):
+    for group, rows in sorted(_read_sample(calibration, path, columns).items()):
         done = [(weight, correct) for weight, correct in rows if correct is not None]
         if len(done) < len(rows):
             unreviewed[group] = len(rows) - len(done)
@@ -55,7 +56,7 @@ def watch(calibration: Calibration, path: str | Path, *, columns: Columns | None
     if not reviewed and not unreviewed:
         raise InputError(f"{path} has no reviewed rows from a sample of approved fields.")
     if not reviewed:
-        raise InputError(f"{path} has no reviewed rows. Fill in its {(columns or Columns()).correct!r} column.")
+        raise InputError(f"{path} has no reviewed rows. Fill in its {columns.correct!r} column.")
     groups = {group: _estimate(rows) for group, rows in reviewed.items()}
     allowed = round(1 - calibration.target, 9)
     drifted = []

@@ -1,7 +1,7 @@
 """Content blocks, measured once, and the rules that a block can break by itself."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .codec import Json, digest, encode
@@ -75,6 +75,10 @@ class Block:
         if self._text is None:
             self._text = "\n".join(_readable(self.data))
         return self._text
+
+
+def size_of(blocks: Sequence[Block]) -> int:
+    return sum([block.tokens for block in blocks])
 
 
 def children(block: Json) -> list[Json]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .blocks import Block
+from .blocks import Block, size_of
 from .codec import Json
 from .tokens import Tokenizer
 
@@ -15,7 +15,7 @@ def apply_edits(
     """Return the edited blocks, and a report on each edit that changed something."""
     applied = []
     for edit in edits:
-        before = _size(blocks)
+        before = size_of(blocks)
         if edit["type"] == "clear_thinking_20251015":
             edited, count = _clear_thinking(edit, blocks)
             unit = "cleared_thinking_turns"
@@ -24,7 +24,7 @@ def apply_edits(
             unit = "cleared_tool_uses"
         else:
             continue
-        saved = max(0, before - _size(edited))
+        saved = max(0, before - size_of(edited))
         if count and saved >= _value(edit, "clear_at_least", 0):
             applied.append({"type": edit["type"], unit: count, "cleared_input_tokens": saved})
             blocks = edited
@@ -39,10 +39,6 @@ def drop_finished_thinking(blocks: list[Block]) -> list[Block]:
         if block.role == "user" and not answering:
             spoke = place
     return [block for place, block in enumerate(blocks) if place > spoke or not block.is_thinking]
-
-
-def _size(blocks: Sequence[Block]) -> int:
-    return sum(block.tokens for block in blocks)
 
 
 def _value(edit: Json, name: str, default: int) -> int:

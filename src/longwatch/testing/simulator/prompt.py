@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from .binding import Thread, check_open_turn, follow, start_thread
-from .blocks import Block, marker_ttl
+from .blocks import Block, marker_ttl, size_of
 from .codec import Json
 from .compaction import check_summarizable, find_start
 from .edits import apply_edits, drop_finished_thinking
@@ -38,7 +38,7 @@ class Prompt:
 
     @cached_property
     def tokens(self) -> int:
-        return _size(self.tools) + _size(self.system) + _size(self.blocks)
+        return size_of(self.tools) + size_of(self.system) + size_of(self.blocks)
 
     def compacted(self, summary: Json) -> "Prompt":
         """The prompt that the model goes on from after a threshold compaction."""
@@ -74,24 +74,20 @@ def read_prompt(call: Call, model: Model, parser: Parser, memory: Memory, now: f
     # A deferred tool joins the prompt only once something refers to it, and never joins the cached prefix of tools.
     blocks = [tool for tool in tools if tool.data.get("defer_loading") and tool.data.get("name") in referenced] + blocks
     tools = [tool for tool in tools if not tool.data.get("defer_loading")]
-    fixed = _size(tools) + _size(system)
+    fixed = size_of(tools) + size_of(system)
     edits = call.parameters.get("context_management", {}).get("edits") or ()
     edited, applied = apply_edits(edits, blocks, fixed, parser.tokenizer)
     transformations = [
         {"type": "thinking_dropped", "path": f"messages.{index}.content.{place}", "reason": reason}
         for (index, place), reason in dropped.items()
     ]
-    unedited = fixed + _size(sent if start != (0, 0) else blocks)
+    unedited = fixed + size_of(sent if start != (0, 0) else blocks)
     prompt = Prompt(
         call, model, parser.tokenizer, tools, system, messages, edited, thread, unedited, applied, transformations
     )
     if not call.counting:
         _check_fit(prompt)
     return prompt
-
-
-def _size(blocks: Sequence[Block]) -> int:
-    return sum([block.tokens for block in blocks])
 
 
 def _visible(
