@@ -3,6 +3,7 @@ import pytest
 import longwatch as lw
 from longwatch.audit import Miss, Recording, read_recordings, replay
 from longwatch.audit.pauses import draw_pauses
+from longwatch.audit.report import percent
 from longwatch.testing import FakeClock, Reply, Simulator
 
 FILLER = "Nothing of note on this line. "
@@ -202,3 +203,8 @@ def test_the_middleware_gives_the_agents_bill_and_view_on_bound_thinking():
     assert min(middleware.folds, agent.folds, middleware.needed) > 0
     assert middleware.bill == pytest.approx(agent.bill, rel=0.03)
     assert middleware.in_view == pytest.approx(agent.in_view, abs=0.01)
+
+
+def test_a_share_is_shown_rounded_down_but_never_by_float_error():
+    assert [percent(1 - missed / 100) for missed in range(100)] == [f"{100 - missed}.00%" for missed in range(100)]
+    assert percent(1 - 1e-9) == "99.99%"

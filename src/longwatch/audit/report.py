@@ -110,5 +110,5 @@ class Report:
 
 
 def percent(share: float | None) -> str:
-    # Rounded down, so that 100% means that nothing was missed.
-    return "-" if share is None else f"{math.floor(share * 10_000) / 100:.2f}%"
+    # Rounded down, so that 100% means that nothing was missed. Float error goes first, or 93% would be 92.99%.
+    return "-" if share is None else f"{math.floor(round(share * 10_000, 9)) / 100:.2f}%"
