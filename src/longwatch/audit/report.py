@@ -110,5 +110,5 @@ class Report:
 
 
 def percent(share: float | None) -> str:
-    # Rounded down, so that 100% means that nothing was missed. Float error goes first, or 93% would be 92.99%.
+    # Rounded down, so that 100% means that nothing was missed. Float error goes first, or 69% would be 68.99%.
     return "-" if share is None else f"{math.floor(round(share * 10_000, 9)) / 100:.2f}%"
