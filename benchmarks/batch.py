@@ -8,7 +8,6 @@ JSONL and CSV. The simulator has its own process, so that its CPU and memory are
 
 import argparse
 import json
-import multiprocessing
 import resource
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from pathlib import Path
 
 import anthropic
 import pydantic
+from processes import serving
 
 import longwatch as lw
 from longwatch.testing import Request, Simulator
@@ -57,11 +57,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--items", type=int, default=100_000)
     items = parser.parse_args().items
-    spawn = multiprocessing.get_context("spawn")
-    pipe, theirs = spawn.Pipe()
-    spawn.Process(target=serve, args=(theirs,), daemon=True).start()
-    client = anthropic.Anthropic(base_url=pipe.recv(), api_key="dummy")
-    with tempfile.TemporaryDirectory() as name:
+    with serving(serve) as (url, pipe), tempfile.TemporaryDirectory() as name:
+        client = anthropic.Anthropic(base_url=url, api_key="dummy")
         folder = Path(name)
         with (folder / "in.jsonl").open("w") as file:
             for n in range(items):
@@ -75,9 +72,9 @@ def main() -> None:
         job.write(folder / "out.csv")
         wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
         matched = sum(result.record.get("number") == result.id for result in job.results())
+        pipe.send(None)
+        billed, batches = pipe.recv()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    pipe.send(None)
-    billed, batches = pipe.recv()
     print(f"{items:,} items in {batches} batches and {wall:.0f} s: {report.states}, {matched:,} matched to their input")
     print(f"CPU an item: {1000 * cpu / items:.2f} ms (target 2)")
     print(f"Peak memory: {peak / 1e6:.0f} MB (target 500)")

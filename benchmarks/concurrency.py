@@ -11,7 +11,6 @@ import asyncio
 import collections
 import contextlib
 import json
-import multiprocessing
 import os
 import resource
 import sys
@@ -23,13 +22,13 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import anthropic
+from processes import SPAWN, serving
 from step_cost import order
 
 import longwatch as lw
 from longwatch.testing import Reply, Request, Simulator, call, say
 from longwatch.testing.servers import PostgresServer
 
-SPAWN = multiprocessing.get_context("spawn")
 MOST_MEGABYTES = 1_000
 
 
@@ -109,18 +108,11 @@ def in_fresh_process(url: str, store: str, sessions: int, open_files: int | None
 
 
 def measure(store: str, sessions: int, reply_seconds: float, open_files: int | None = None) -> dict[str, Any]:
-    ours, theirs = SPAWN.Pipe()
-    simulator = SPAWN.Process(target=serve, args=(reply_seconds, theirs), daemon=True)
-    simulator.start()
-    theirs.close()
-    try:
+    with serving(serve, reply_seconds) as (url, pipe):
         with ProcessPoolExecutor(1, SPAWN) as pool:
-            result = pool.submit(in_fresh_process, ours.recv(), store, sessions, open_files).result()
-        ours.send("stop")
-        return result | {"most_requests_at_once": ours.recv()}
-    finally:
-        simulator.kill()
-        simulator.join()
+            result = pool.submit(in_fresh_process, url, store, sessions, open_files).result()
+        pipe.send("stop")
+        return result | {"most_requests_at_once": pipe.recv()}
 
 
 def main() -> int:

@@ -11,12 +11,11 @@ import base64
 import cProfile
 import io
 import itertools
-import multiprocessing
 import random
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from multiprocessing.connection import Connection
@@ -24,9 +23,10 @@ from typing import Any
 
 import anthropic
 from PIL import Image
+from processes import serving
 
 import longwatch as lw
-from longwatch.testing import Reply, Simulator, call, say
+from longwatch.testing import Reply, Simulator, calls, say
 
 MODEL = "claude-sonnet-4-6"
 INTERFACES = ("send", "asend", "stream", "astream", "reopen", "middleware", "middleware-stream")
@@ -67,8 +67,7 @@ class Work:
         for turn in range(self.turns):
             for _ in range(self.steps):
                 some = itertools.islice(numbers, self.calls)
-                calls = [call("read_0", n=n, note=log_text(self.argument_chars, n)) for n in some]
-                yield Reply([block for each in calls for block in each.content])
+                yield calls(*(("read_0", {"n": n, "note": log_text(self.argument_chars, n)}) for n in some))
             yield say(log_text(self.answer_chars, turn))
 
     def definitions(self) -> list[Any]:
@@ -96,19 +95,6 @@ def serve(name: str, pipe: Connection) -> None:
     with Simulator(lambda _request: next(script), keep_requests=False) as simulator:
         pipe.send(simulator.url)
         pipe.recv()
-
-
-@contextmanager
-def simulator_process(name: str) -> Iterator[str]:
-    spawn = multiprocessing.get_context("spawn")
-    ours, theirs = spawn.Pipe()
-    process = spawn.Process(target=serve, args=(name, theirs), daemon=True)
-    process.start()
-    try:
-        yield ours.recv()
-    finally:
-        ours.send("stop")
-        process.join()
 
 
 def loop(work: Work, client: anthropic.Anthropic, streams: bool, name: str) -> None:
@@ -188,7 +174,7 @@ def main() -> None:
     print("| Work | Plain, ms a step | Streamed |", " | ".join(options.interfaces), "|")
     print("|---|" + "--:|" * (2 + len(options.interfaces)))
     for name in options.work:
-        with simulator_process(name) as url:
+        with serving(serve, name) as (url, _):
             plain = [step_ms(WORK[name], interface, url) for interface in ("plain", "plain-stream")]
             ratios = [
                 step_ms(WORK[name], way, url, profile) / plain[way.endswith("stream")] for way in options.interfaces

@@ -15,7 +15,6 @@ import argparse
 import asyncio
 import itertools
 import json
-import multiprocessing
 import random
 import resource
 import sys
@@ -23,13 +22,14 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import asdict, dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 import anthropic
+from processes import SPAWN, serving
 from rich.console import Console
 from rich.table import Column, Table
 
@@ -74,7 +74,6 @@ NOTES = [
     "Packed in two boxes.",
     "Signature required on delivery.",
 ]
-SPAWN = multiprocessing.get_context("spawn")
 
 
 @dataclass(frozen=True)
@@ -140,19 +139,6 @@ def serve(sessions: list[int], pipe: Connection) -> None:
     with Simulator(lambda _request: next(script), keep_requests=False) as simulator:
         pipe.send(simulator.url)
         pipe.recv()
-
-
-@contextmanager
-def simulator_process(sessions: list[int]) -> Iterator[str]:
-    ours, theirs = SPAWN.Pipe()
-    process = SPAWN.Process(target=serve, args=(sessions, theirs), daemon=True)
-    process.start()
-    theirs.close()
-    try:
-        yield ours.recv()
-    finally:
-        ours.send("stop")
-        process.join()
 
 
 def take_reply(reply: Any, messages: list[Any], orders: Orders) -> str | None:
@@ -266,7 +252,7 @@ def run(driver: str, steps: int) -> Run:
     sessions = [WARM_UP_STEPS] + [steps] * max(1, MIN_MEASURED_STEPS // steps)
     with (
         PostgresServer() if driver == "postgres" else nullcontext() as server,
-        simulator_process(sessions) as url,
+        serving(serve, sessions) as (url, _),
         ProcessPoolExecutor(1, mp_context=SPAWN) as pool,
     ):
         return pool.submit(measure, driver, sessions, url, server.url if server else None).result()

@@ -9,7 +9,6 @@ process, so that its CPU is not counted. Each figure is from the run with the me
 import argparse
 import asyncio
 import json
-import multiprocessing
 import tempfile
 import time
 from multiprocessing.connection import Connection
@@ -17,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import anthropic
+from processes import serving
 
 import longwatch as lw
 from longwatch.testing import Reply, Request, Simulator, call, calls, count_tokens, say
@@ -82,28 +82,22 @@ def main() -> None:
     parser.add_argument("--children", type=int, default=50)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    spawn = multiprocessing.get_context("spawn")
-    pipe, theirs = spawn.Pipe()
-    server = spawn.Process(target=serve, args=(theirs,), daemon=True)
-    server.start()
-    url = pipe.recv()
 
-    def median(children: int, asynchronous: bool) -> tuple[float, float, dict[str, Any]]:
+    def median(url: str, children: int, asynchronous: bool) -> tuple[float, float, dict[str, Any]]:
         runs = [measure(url, children, asynchronous) for _ in range(options.repeats)]
         return sorted(runs, key=lambda run: run[0])[len(runs) // 2]
 
-    for name, asynchronous in (("sync", False), ("async", True)):
-        one, _, _ = median(1, asynchronous)
-        wall, cpu, tokens = median(options.children, asynchronous)
-        pipe.send(True)
-        growth = tokens["window"] - pipe.recv()
-        print(
-            f"{name}: one child {one:.2f} s; {options.children} children {wall:.2f} s with {cpu:.2f} s of CPU, "
-            f"{wall / (one + cpu):.2f} x (one + CPU), against a target of 1.5. "
-            f"The parent's window grew by {growth:,} tokens, for {tokens['findings']:,} tokens of findings."
-        )
-    pipe.send(False)
-    server.join()
+    with serving(serve) as (url, pipe):
+        for name, asynchronous in (("sync", False), ("async", True)):
+            one, _, _ = median(url, 1, asynchronous)
+            wall, cpu, tokens = median(url, options.children, asynchronous)
+            pipe.send(True)
+            growth = tokens["window"] - pipe.recv()
+            print(
+                f"{name}: one child {one:.2f} s; {options.children} children {wall:.2f} s with {cpu:.2f} s of CPU, "
+                f"{wall / (one + cpu):.2f} x (one + CPU), against a target of 1.5. "
+                f"The parent's window grew by {growth:,} tokens, for {tokens['findings']:,} tokens of findings."
+            )
 
 
 if __name__ == "__main__":

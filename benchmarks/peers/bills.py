@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from step_cost import MODEL, SPAWN
+from processes import SPAWN
+from step_cost import MODEL
 
 import longwatch as lw
 from longwatch.audit import Recording, SessionReport, Totals

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import step_cost
+from processes import serving
 
 from peers.contenders.job import Job, Result, Turn
 from peers.launch import DBOS, LANGCHAIN, LONGWATCH, PLAIN, Contender, complete
@@ -53,7 +54,7 @@ def measure(contenders: list[Contender], lengths: list[int], cap_seconds: float,
 def run(contender: Contender, steps: int, cap_seconds: float) -> Run:
     print(f"cost: {contender.name}, {steps:,} steps", file=sys.stderr)
     sessions = _UNTIMED + [steps] * max(1, step_cost.MIN_MEASURED_STEPS // steps)
-    with tempfile.TemporaryDirectory() as name, step_cost.simulator_process(sessions) as url:
+    with tempfile.TemporaryDirectory() as name, serving(step_cost.serve, sessions) as (url, _):
         results = Path(name) / "results.jsonl"
         results.write_text("".join(json.dumps(step_cost.order(number)) + "\n" for number in range(sum(sessions))))
         job = Job(
