@@ -145,15 +145,20 @@ def _consult(record: Recorder, admitted: Admitted) -> Flow[tuple[dict[str, str],
     return asks, charges
 
 
+def _pinned_by_code(log: Log, name: str) -> Any:
+    """What code has pinned binds subagents too, whose models could otherwise choose whose total is charged."""
+    if log.root == log.session_id:
+        fact = log.state.facts.current.get(("", name))
+    else:
+        root = Log.wake(log.store, log.root, log.clock)
+        fact = root.refresh().facts.current.get(("", name))
+        root.rest()
+    return value_of(fact) if fact and fact.source == "code" else None
+
+
 def _bucket(record: Recorder, admitted: Admitted, limit: Limit) -> str:
     log, per = record.log, limit.per
-    # What code has pinned binds subagents too, whose models could otherwise choose whose total is charged.
-    top = log if log.root == log.session_id else Log.wake(log.store, log.root, log.clock)
-    facts = (log.state if top is log else top.refresh()).facts
-    fact = facts.current.get(("", "customer_id" if per == "customer" else per))
-    if top is not log:
-        top.rest()
-    pinned = value_of(fact) if fact and fact.source == "code" else None
+    pinned = _pinned_by_code(log, "customer_id" if per == "customer" else per)
     if per in ("session", "all"):
         owner: Any = log.root if per == "session" else ""
     elif per == "customer":  # never an argument, which the model could vary

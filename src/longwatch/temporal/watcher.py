@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from longwatch.errors import StoreError
+from longwatch.journal.paging import pages
 from longwatch.journal.store import Store
 from longwatch.temporal.activities import is_passing
 
@@ -79,8 +80,7 @@ class Watcher:
 
     def _read(self, sessions: list[str]) -> dict[str, Any]:
         rows: dict[str, Any] = {}
-        for start in range(0, len(sessions), _PAGE_ROWS):
-            page = sessions[start : start + _PAGE_ROWS]
+        for page in pages(sessions, _PAGE_ROWS):
             sql = f"SELECT id, life, reports, last_seq FROM sessions WHERE id IN ({', '.join('?' * len(page))})"
             rows |= {row[0]: row[1:] for row in self._store.db.run(sql, page)}
         return rows

@@ -96,9 +96,9 @@ class Server:
             logger.info("The store %s is back", self.name)
         self._refusal = error
 
-    def attempts(self, seconds: float | None = None) -> Iterator[None]:
+    def attempts(self) -> Iterator[None]:
         """Yields once at once, and again after each pause until the time is up."""
-        give_up, pause = time.monotonic() + (WAIT_SECONDS if seconds is None else seconds), 0.005
+        give_up, pause = time.monotonic() + WAIT_SECONDS, 0.005
         yield
         while time.monotonic() < give_up:
             time.sleep(pause := min(2 * pause, 0.5))
