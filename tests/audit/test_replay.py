@@ -189,6 +189,11 @@ def test_every_shared_recording_replays_without_a_rejected_request(shared_data, 
     assert [(session.id, session.error) for session in report.failures] == []
     assert report.total.rejected == 0
     assert report.total.steps == sum(session.recorded_steps for session in report.sessions) > 0
+    assert report.total.bill <= 1.03 and max(session.bill for session in report.sessions) <= 1.25
+    if name == "coding":
+        assert report.long.bill <= 0.40 and report.long.in_view >= 0.998
+    else:
+        assert report.total.missed == 0
 
 
 def test_the_middleware_gives_the_agents_bill_and_view_on_bound_thinking():

@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import pytest
 
@@ -177,3 +178,14 @@ def test_our_summary_is_accepted_for_steps_whose_thinking_was_stripped(rig):
     rig.open(HAIKU, ceiling_tokens=35_000, sim={"thinking": True}, agent={"thinking": thinking})
     rig.work(30, chars=8_000)
     assert [fold.method for fold in rig.session.folds()] == ["summary"] * 4
+
+
+def test_the_index_lists_header_names_and_nothing_that_the_servers_summary_has(rig):
+    rig.open(ceiling_tokens=30_000, sim={"summarize": lambda _: say("The work so far is all about page_1_id.")})
+    rig.play(call("read", page=999, unit="Retry-After plain-words "))
+    rig.work(40)
+    fold = rig.session.folds()[0]
+    listed = re.search(r"<longwatch:identifiers-seen>(.*)</longwatch:identifiers-seen>", str(fold.carry))[1]
+    words = set(listed.replace("\\n", " ").split())
+    assert fold.method == "compaction"
+    assert {"Retry-After", "page_0_id"} <= words and not {"page_1_id", "plain-words"} & words
